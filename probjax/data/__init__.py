@@ -1,0 +1,1 @@
+"""Batching, IDX files and data sets."""
