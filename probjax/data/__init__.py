@@ -1,1 +1,17 @@
 """Batching, IDX files and data sets."""
+
+from probjax.data._idx import read_idx
+from probjax.data._loader import Loader
+from probjax.data._mnist import fashion_mnist, mnist
+from probjax.data._transforms import compose, on_first, resize, scale
+
+__all__ = [
+    "Loader",
+    "compose",
+    "fashion_mnist",
+    "mnist",
+    "on_first",
+    "read_idx",
+    "resize",
+    "scale",
+]

@@ -1,0 +1,135 @@
+"""Batches of a pytree of arrays."""
+
+from collections.abc import Callable, Generator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec, Sharding
+
+from probjax.data._checks import check_callable, check_integer
+from probjax.data._placement import check_device, place
+from probjax.data._prefetch import map_ahead
+from probjax.data._rows import count_rows
+
+
+class Loader:
+    """Cuts a pytree of arrays into batches along their first axis, without copying the data.
+
+    Each pass over the loader is the next epoch: 0, 1, 2 and so on.
+
+    >>> loader = Loader({"x": np.arange(5)}, batch_size=2)
+    >>> [batch["x"].tolist() for batch in loader]
+    [[0, 1], [2, 3], [4]]
+
+    Args:
+        data: NumPy, memory-mapped or JAX arrays with equal row counts, in any pytree.
+        batch_size: Rows in each batch but the last, which may have fewer.
+        key: Shuffles the rows, differently in each epoch. Without it they stay in order.
+        transform: A function applied to each batch.
+        drop_last: Whether to leave out a last batch with fewer rows.
+        num_workers: Threads that prepare batches. The order does not depend on it.
+        prefetch: Batches kept ready, beyond the one that each worker is preparing.
+        device: A device or sharding to put batches on ahead of use. A last batch whose rows do not
+            divide among the shards is replicated along its rows. By default nothing is moved:
+            NumPy data gives NumPy batches.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        batch_size: int,
+        *,
+        key: jax.Array | None = None,
+        transform: Callable[[Any], Any] | None = None,
+        drop_last: bool = False,
+        num_workers: int = 0,
+        prefetch: int = 2,
+        device: "jax.Device | Sharding | None" = None,
+    ) -> None:
+        self._dataset_size = _check_data(data)
+        self._batch_size = check_integer("batch_size", batch_size, minimum=1)
+        self._num_workers = check_integer("num_workers", num_workers, minimum=0)
+        self._prefetch = check_integer("prefetch", prefetch, minimum=0)
+        if transform is not None:
+            check_callable("transform", transform)
+        if device is not None:
+            check_device(device, self._batch_size)
+        if drop_last and batch_size > self._dataset_size:
+            raise ValueError(
+                f"with drop_last=True, batch_size must be at most the {self._dataset_size} rows "
+                f"of data, got {batch_size}"
+            )
+        self._data = data
+        self._seed = None if key is None else _seed(key)
+        self._transform = transform
+        self._device = device
+        unused = self._dataset_size % self._batch_size if drop_last else 0
+        self._starts = range(0, self._dataset_size - unused, self._batch_size)
+        self._next_epoch = 0
+
+    @property
+    def dataset_size(self) -> int:
+        """The number of rows in the data, those that `drop_last` leaves out included."""
+        return self._dataset_size
+
+    def __len__(self) -> int:
+        """The number of batches in an epoch."""
+        return len(self._starts)
+
+    def __iter__(self) -> Generator[Any, None, None]:
+        batches = self.epoch(self._next_epoch)
+        self._next_epoch += 1
+        return batches
+
+    def epoch(self, n: int) -> Generator[Any, None, None]:
+        """The batches of epoch `n`, whose order depends only on the key and `n`."""
+        n = check_integer("n", n, minimum=0)
+        order = np.arange(self._dataset_size)
+        if self._seed is not None:
+            # On the host: nothing to compile, and no waiting behind a busy accelerator.
+            np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(n,))).shuffle(order)
+        rows = (order[start : start + self._batch_size] for start in self._starts)
+        # With no thread and no transfer to overlap with, working ahead would only hold memory.
+        overlaps = self._num_workers > 0 or self._device is not None
+        ahead = self._num_workers + self._prefetch if overlaps else 0
+        return map_ahead(self._batch, rows, workers=self._num_workers, ahead=ahead)
+
+    def _batch(self, rows: np.ndarray) -> Any:
+        batch = jax.tree.map(lambda array: _take(array, rows), self._data)
+        if self._transform is not None:
+            batch = self._transform(batch)
+        return batch if self._device is None else place(batch, self._device, len(rows))
+
+
+def _take(array: Any, rows: np.ndarray) -> Any:
+    if isinstance(array, jax.Array) and isinstance(array.sharding, NamedSharding):
+        # A mesh with explicit axes refuses to guess the sharding of gathered rows.
+        return array.at[rows].get(out_sharding=array.sharding.update(spec=PartitionSpec()))
+    return array[rows]  # A copy, so a transform that works in place cannot change the data.
+
+
+def _check_data(data: Any) -> int:
+    size = count_rows(data)
+    if size == 0:
+        raise ValueError("data must have at least one row, got 0")
+    for path, leaf in jax.tree.leaves_with_path(data):
+        if not isinstance(leaf, np.ndarray | jax.Array):
+            raise TypeError(
+                f"data{jax.tree_util.keystr(path)} must be a NumPy or JAX array, "
+                f"got {type(leaf).__name__}. Convert it with numpy.asarray."
+            )
+    return size
+
+
+def _seed(key: Any) -> list[int]:
+    try:
+        is_typed = jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
+        key = key if is_typed else jax.random.wrap_key_data(key)
+    except (AttributeError, TypeError):
+        raise TypeError(
+            f"key must be a random key, such as jax.random.key(0), got {key!r}"
+        ) from None
+    if key.shape:
+        raise ValueError(f"key must be a single key, got an array of keys of shape {key.shape}")
+    return jax.random.key_data(key).tolist()

@@ -1,0 +1,123 @@
+"""MNIST and Fashion-MNIST, from files at hand or else by download."""
+
+import os
+from functools import partial
+from pathlib import Path
+
+from probjax.data._catalog import FASHION_MNIST, FILES, MNIST, Dataset
+from probjax.data._download import download_file
+from probjax.data._idx import idx_sha256, parse_idx, read_idx
+from probjax.data._locate import (
+    cache_folder,
+    idx_files,
+    is_file,
+    places_of_other_tools,
+    places_under,
+)
+from probjax.data._splits import Split, read_splits
+
+
+def fashion_mnist(
+    root: str | os.PathLike[str] | None = None,
+    *,
+    download: bool = True,
+    progress: bool = True,
+    mirror: str | None = None,
+) -> tuple[Split, Split]:
+    """Zalando's pictures of clothes in ten classes, as ``(x, y), (x_test, y_test)``.
+
+    Images are float32 in [0, 1], shaped ``(N, 28, 28, 1)``. Labels are int32, shaped ``(N,)``.
+
+    Args:
+        root: A folder that holds the files, directly or as torchvision, Keras or Kaggle lay them
+            out, or a Keras ``.npz`` archive. By default: the cache (``$PROBJAX_DATA``, or else
+            ``probjax`` in ``$XDG_CACHE_HOME`` or ``~/.cache``), then Debian's and Keras's folders.
+        download: Whether to download files that are not found, into `root` or the cache.
+        progress: Whether a download shows a progress bar.
+        mirror: The URL of a folder with the four ``.gz`` files, to use in place of the defaults.
+
+    Raises:
+        FileNotFoundError: Files are missing and are not to be downloaded.
+        OSError: A download failed.
+        ValueError: A file is damaged, or belongs to the other data set.
+    """
+    return _load(FASHION_MNIST, root, download, progress, mirror)
+
+
+def mnist(
+    root: str | os.PathLike[str] | None = None,
+    *,
+    download: bool = True,
+    progress: bool = True,
+    mirror: str | None = None,
+) -> tuple[Split, Split]:
+    """Handwritten digits, as ``(x, y), (x_test, y_test)``. In all else like `fashion_mnist`."""
+    return _load(MNIST, root, download, progress, mirror)
+
+
+def _load(
+    dataset: Dataset,
+    root: str | os.PathLike[str] | None,
+    download: bool,
+    progress: bool,
+    mirror: str | None,
+) -> tuple[Split, Split]:
+    if not isinstance(root, str | os.PathLike | None):
+        raise TypeError(f"root must be a path or None, got {root!r}")
+    if mirror is not None and not str(mirror).startswith(("http://", "https://", "file://")):
+        raise ValueError(f"mirror must be an http://, https:// or file:// URL, got {mirror!r}")
+
+    home = cache_folder() if root is None else Path(root).expanduser()
+    places = places_under(home, dataset)
+    elsewhere = places_of_other_tools(dataset) if root is None else []
+    for place in places + elsewhere:
+        is_archive = is_file(place) and (place == home or place.suffix == ".npz")
+        if is_archive or len(idx_files(place)) == len(FILES):
+            return read_splits(place, dataset)
+
+    folder = next((place for place in places if idx_files(place)), places[0])
+    present = idx_files(folder)
+    missing = [name for name in FILES if name not in present]
+    # An interrupted download is resumed, but a user's own files are not mixed with published ones.
+    if present and not (download and _are_published(present, dataset)):
+        raise FileNotFoundError(
+            f"{folder} holds only part of {dataset.title}: it lacks {', '.join(missing)}. "
+            "Add what it lacks, or pass an empty folder as root to download to."
+        )
+    if not download:
+        raise FileNotFoundError(
+            f"{dataset.title} was not found in {', '.join(map(str, [home, *elsewhere]))}. Pass "
+            f"download=True, or a root that holds {', '.join(FILES)} (gzipped or not)."
+        )
+    for name in missing:
+        _download(dataset, name, folder, progress, mirror)
+    return read_splits(folder, dataset)
+
+
+def _are_published(files: dict[str, Path], dataset: Dataset) -> bool:
+    return all(
+        idx_sha256(read_idx(path)) == dataset.sha256[FILES.index(name)]
+        for name, path in files.items()
+    )
+
+
+def _download(
+    dataset: Dataset, name: str, folder: Path, progress: bool, mirror: str | None
+) -> None:
+    try:
+        download_file(
+            folder / f"{name}.gz",
+            dataset.mirrors if mirror is None else [mirror],
+            verify=partial(_verify, sha256=dataset.sha256[FILES.index(name)]),
+            progress=progress,
+        )
+    except OSError as error:
+        raise OSError(
+            f"could not download {name}.gz of {dataset.title} to {folder} ({error}). Try again, "
+            "pass another mirror or root, or copy the four files into that folder yourself."
+        ) from None
+
+
+def _verify(path: Path, sha256: str) -> None:
+    if (found := idx_sha256(parse_idx(path))) != sha256:
+        raise ValueError(f"its SHA-256 checksum, unpacked, must be {sha256}, got {found}")

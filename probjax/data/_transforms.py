@@ -1,0 +1,101 @@
+"""Functions from a batch to a batch, for a loader's `transform`."""
+
+import math
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from probjax.data._checks import check_callable, check_integer
+
+Transform = Callable[[Any], Any]
+
+
+def compose(*transforms: Transform) -> Transform:
+    """Applies `transforms` from left to right.
+
+    >>> compose(scale(2), scale(1, offset=1))(np.array([1, 2])).tolist()
+    [3.0, 5.0]
+    """
+    for index, transform in enumerate(transforms):
+        check_callable(f"compose: transforms[{index}]", transform)
+
+    def composed(batch: Any) -> Any:
+        for transform in transforms:
+            batch = transform(batch)
+        return batch
+
+    return composed
+
+
+def on_first(transform: Transform) -> Transform:
+    """Applies `transform` to the first element of a tuple or list, as to ``x`` in ``(x, y)``.
+
+    >>> on_first(abs)((-1, -2))
+    (1, -2)
+    """
+    check_callable("on_first: transform", transform)
+
+    def transform_first(batch: Any) -> Any:
+        if not isinstance(batch, tuple | list):
+            raise TypeError(f"on_first: batch must be a tuple or list, got {type(batch).__name__}")
+        rebuild = getattr(batch, "_make", type(batch))  # A named tuple stays one.
+        return rebuild([transform(batch[0]), *batch[1:]])
+
+    return transform_first
+
+
+def scale(factor: float, offset: float = 0.0) -> Transform:
+    """Maps an array ``x`` to ``x * factor + offset``. Integers become float32.
+
+    >>> scale(2, offset=-1)(np.array([0.0, 0.5, 1.0])).tolist()
+    [-1.0, 0.0, 1.0]
+    """
+    factor, offset = _finite("factor", factor), _finite("offset", offset)
+    return lambda x: _floating("scale", x) * factor + offset
+
+
+def resize(size: int | tuple[int, int], *, method: str = "linear") -> Transform:
+    """Resizes images shaped ``(B, H, W, C)`` or ``(B, H, W)``. Integers become float32.
+
+    `size` is ``(height, width)``, or one number for both. `method` is one of those of
+    `jax.image.resize`.
+
+    >>> resize(14)(np.ones((2, 28, 28, 1))).shape
+    (2, 14, 14, 1)
+    """
+    sides = size if isinstance(size, tuple | list) else (size, size)
+    if len(sides) != 2:
+        raise ValueError(f"resize: size must be a number or (height, width), got {size!r}")
+    height, width = (check_integer("resize: size", side, minimum=1) for side in sides)
+    kernel = jax.image.ResizeMethod.from_string(method)
+
+    def resized(images: Any) -> jax.Array:
+        images = _floating("resize", images)
+        if images.ndim not in (3, 4):
+            raise ValueError(
+                f"resize: images must be shaped (B, H, W, C) or (B, H, W), got {images.shape}"
+            )
+        return jax.image.resize(images, (len(images), height, width, *images.shape[3:]), kernel)
+
+    return resized
+
+
+def _finite(name: str, value: Any) -> float:
+    is_scalar_array = getattr(value, "shape", None) == ()
+    if not (isinstance(value, Real) or is_scalar_array) or not math.isfinite(value):
+        raise ValueError(f"scale: {name} must be a finite number, got {value!r}")
+    return float(value)  # A Python float leaves the array's precision as it is.
+
+
+def _floating(name: str, batch: Any) -> Any:
+    if not isinstance(batch, np.ndarray | jax.Array):
+        # Mapping over the tree instead would silently scale the labels too.
+        raise TypeError(
+            f"{name}: batch must be one array, got {type(batch).__name__}. "
+            f"For (x, y) batches use on_first({name}(...))."
+        )
+    return batch if jnp.issubdtype(batch.dtype, jnp.inexact) else batch.astype(np.float32)
