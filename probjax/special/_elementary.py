@@ -1,0 +1,118 @@
+"""Combinations of logarithms and exponentials that cancel or overflow when written out."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax.special._elementwise import bits, elementwise, nan_unless, polynomial, with_partials
+
+
+@with_partials(lambda _, x: jnp.exp(x))
+def expm1(x: Array) -> Array:
+    """``exp(x) - 1``. JAX differentiates its own as ``expm1(x) + 1``, which is 0 below -17."""
+    return jnp.expm1(x)
+
+
+@with_partials(lambda _, a, b: 1 / b, lambda _, a, b: -(a / b) / b)
+def relative_difference(a: Array, b: Array) -> Array:
+    """``a / b - 1``, with a value that survives ``a ~ b`` and a slope that survives ``a << b``."""
+    return jnp.where(jnp.isinf(b), a / b - 1, (a - b) / b)
+
+
+def atanh_remainder(r: Array) -> Array:
+    """``(atanh(r) - r) / r**3`` for ``|r| <= 1/3``."""
+    terms = {32: 7, 64: 16}[bits(r)]
+    return polynomial([1 / (2 * n + 3) for n in range(terms)], r * r)
+
+
+def _log1pmx_slope(_: Array, x: Array) -> Array:
+    large = x > 1
+    moderate = jnp.where(large, 0, x)
+    return nan_unless(x >= -1, jnp.where(large, 1 / (1 + x) - 1, -moderate / (1 + moderate)))
+
+
+@elementwise
+@with_partials(_log1pmx_slope)
+def log1pmx(x: Array) -> Array:
+    """``log(1 + x) - x`` for ``x >= -1``, relatively accurate near 0.
+
+    >>> print(f"{log1pmx(1e-6):.5e}")
+    -5.00000e-13
+    """
+    # log(1 + x) = 2 atanh(r), and the leading term 2 r differs from x by exactly r x.
+    r = x / (2 + x)
+    near = r * (2 * r * r * atanh_remainder(r) - x)
+    far = jnp.where(x == jnp.inf, -x, jnp.log(1 + x) - x)
+    return jnp.where(jnp.abs(r) <= 1 / 3, near, far)
+
+
+@elementwise
+@with_partials(lambda _, x: expm1(x))
+def expm1mx(x: Array) -> Array:
+    """``exp(x) - 1 - x``, relatively accurate near 0."""
+    terms = {32: 10, 64: 18}[bits(x)]
+    near = x * x * polynomial([1 / math.factorial(n + 2) for n in range(terms)], x)
+    far = jnp.where(x == jnp.inf, x, jnp.exp(x) - (1 + x))
+    return jnp.where(jnp.abs(x) <= 1, near, far)
+
+
+@elementwise
+@with_partials(lambda _, x: nan_unless(x <= 0, -jnp.exp(x) / jnp.abs(expm1(x))))
+def log1mexp(x: Array) -> Array:
+    """``log(1 - exp(x))`` for ``x <= 0``: the log of a complement, from a log-probability.
+
+    The sign differs from ``jax.nn.log1mexp``, which is ``log(1 - exp(-x))`` for ``x >= 0``.
+    """
+    # The split at -log 2 is from Maechler (2012), "Accurately computing log(1 - exp(-|a|))".
+    return jnp.where(x > -math.log(2), jnp.log(-jnp.expm1(x)), jnp.log1p(-jnp.exp(x)))
+
+
+def log_quotient(a: Array, b: Array) -> Array:
+    """``log(a / b)`` to a few ulp of ``max(1, |result|)``, also where ``a / b`` is out of range."""
+    ratio = a / b
+    in_range = (ratio >= jnp.finfo(a.dtype).tiny) & (ratio < jnp.inf)
+    return jnp.log(jnp.where(in_range, ratio, a)) - jnp.where(in_range, 0, jnp.log(b))
+
+
+@elementwise
+@with_partials(
+    lambda _, a, b: nan_unless((a >= 0) & (b >= 0), 1 / a),
+    lambda _, a, b: nan_unless((a >= 0) & (b >= 0), -1 / b),
+)
+def log_ratio(a: Array, b: Array) -> Array:
+    """``log(a / b)`` for ``a, b >= 0``, relatively accurate for ``a ~ b`` and free of overflow."""
+    r = (a - b) / (a + b)  # Within a factor of 2 the difference is exact.
+    near = 2 * r * (1 + r * r * atanh_remainder(r))
+    close = (jnp.abs(r) <= 1 / 3) & (a + b < jnp.inf)
+    return nan_unless((a >= 0) & (b >= 0), jnp.where(close, near, log_quotient(a, b)))
+
+
+@elementwise
+def xlogy(x: Array, y: Array) -> Array:
+    """``x log(y)`` for ``y >= 0``, and 0 at ``x = 0``.
+
+    Where ``x`` is 0 and ``y`` is 0 or infinite, both derivatives are taken to be 0.
+    """
+    return x * jnp.log(jnp.where((x == 0) & ((y == 0) | (y == jnp.inf)), 1, y))
+
+
+@elementwise
+@with_partials(lambda _, p: nan_unless((p >= 0) & (p <= 1), 1 / (p * (1 - p))))
+def probs_to_logits(probs: Array) -> Array:
+    """``log(probs / (1 - probs))``, relatively accurate near one half too."""
+    r = 2 * probs - 1
+    near = 2 * r * (1 + r * r * atanh_remainder(r))
+    return jnp.where(jnp.abs(r) <= 1 / 3, near, jnp.log(probs / (1 - probs)))
+
+
+@elementwise
+@with_partials(lambda probs, logits: probs * logits_to_probs(-logits))
+def logits_to_probs(logits: Array) -> Array:
+    """``1 / (1 + exp(-logits))``, with a gradient that stays accurate once the value rounds to 1.
+
+    >>> print(f"{jax.grad(logits_to_probs)(22.0):.3e}")
+    2.789e-10
+    """
+    return jax.nn.sigmoid(logits)

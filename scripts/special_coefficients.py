@@ -1,0 +1,78 @@
+"""Write ``probjax/special/_coefficients.py``. Run it from the repository's root.
+
+The fits interpolate at Chebyshev nodes, which is within a small factor of minimax. Their degrees
+leave room for two derivatives, since JAX differentiates the polynomials themselves.
+"""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import mpmath as mp
+
+TARGET = Path("probjax/special/_coefficients.py")
+HEADER = '''"""Polynomial coefficients, lowest power first, by the width of the float in bits.
+
+Written by ``scripts/special_coefficients.py``; do not edit.
+"""
+
+# fmt: off
+'''
+
+
+def stirling(u: mp.mpf) -> mp.mpf:
+    """(n + 1) stirling_error(n) for n >= 1, where u = 4 / (n + 1) - 1."""
+    n = 4 / (u + 1) - 1
+    return (n + 1) * (mp.loggamma(n + 1) - n * mp.log(n) + n - mp.log(2 * mp.pi * n) / 2)
+
+
+def lgamma1p(u: mp.mpf) -> mp.mpf:
+    """lgamma(1 + x) / (x (x - 1)) for 0 <= x <= 1, where u = 2 x - 1."""
+    x = (u + 1) / 2
+    return mp.loggamma(1 + x) / (x * (x - 1))
+
+
+def hazard(u: mp.mpf) -> mp.mpf:
+    """(x + 4) (pdf(x) / sf(x) - x) of the standard normal for x >= 0, where u = 8 / (x + 4) - 1."""
+    x = 8 / (u + 1) - 4
+    return (x + 4) * (mp.npdf(x) / mp.ncdf(-x) - x)
+
+
+def evaluate(coefficients: Sequence[mp.mpf], u: mp.mpf) -> mp.mpf:
+    return mp.fsum(c * u**n for n, c in enumerate(coefficients))
+
+
+def row(values: Sequence[mp.mpf], bits: int) -> str:
+    """A tuple literal with as many digits as the precision can tell apart."""
+    digits, per_line = {32: (9, 5), 64: (16, 3)}[bits]
+    items = [f"{float(value):.{digits}e}," for value in values]
+    lines = [" ".join(items[i : i + per_line]) for i in range(0, len(items), per_line)]
+    return "(\n" + "".join(f"        {line}\n" for line in lines) + "    ),\n"
+
+
+def fit(function: Callable[[mp.mpf], mp.mpf], terms: dict[int, int]) -> str:
+    """The table of one function of u in [-1, 1], named and described after it."""
+    name = function.__name__.upper()
+    text = f"\n# {function.__doc__}\n{name} = {{\n"
+    for bits, count in terms.items():
+        nodes = [mp.cospi((k + mp.mpf(0.5)) / count) for k in range(count)]
+        vandermonde = mp.matrix([[u**n for n in range(count)] for u in nodes])
+        coefficients = list(mp.lu_solve(vandermonde, [function(u) for u in nodes]))
+        grid = mp.linspace(-0.9999, 0.9999, 200)
+        error = max(abs(evaluate(coefficients, u) / function(u) - 1) for u in grid)
+        print(f"{name}, float{bits}: {count} terms, relative error {float(error):.1e}")
+        text += f"    {bits}: {row(coefficients, bits)}"
+    return text + "}\n"
+
+
+def main() -> None:
+    mp.mp.dps = 60
+    tables = [
+        fit(stirling, {32: 11, 64: 20}),
+        fit(lgamma1p, {32: 11, 64: 22}),
+        fit(hazard, {32: 13, 64: 28}),
+    ]
+    TARGET.write_text(HEADER + "".join(tables))
+
+
+if __name__ == "__main__":
+    main()
