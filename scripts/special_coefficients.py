@@ -5,9 +5,11 @@ leave room for two derivatives, since JAX differentiates the polynomials themsel
 """
 
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from pathlib import Path
 
 import mpmath as mp
+import numpy as np
 
 TARGET = Path("probjax/special/_coefficients.py")
 HEADER = '''"""Polynomial coefficients, lowest power first, by the width of the float in bits.
@@ -41,7 +43,7 @@ def evaluate(coefficients: Sequence[mp.mpf], u: mp.mpf) -> mp.mpf:
     return mp.fsum(c * u**n for n, c in enumerate(coefficients))
 
 
-def row(values: Sequence[mp.mpf], bits: int) -> str:
+def row(values: Sequence[mp.mpf | Fraction], bits: int) -> str:
     """A tuple literal with as many digits as the precision can tell apart."""
     digits, per_line = {32: (9, 5), 64: (16, 3)}[bits]
     items = [f"{float(value):.{digits}e}," for value in values]
@@ -64,12 +66,64 @@ def fit(function: Callable[[mp.mpf], mp.mpf], terms: dict[int, int]) -> str:
     return text + "}\n"
 
 
+def exact_table(name: str, description: str, rows: Sequence[Sequence[Fraction]]) -> str:
+    """A table of rational coefficients, which both precisions share."""
+    body = "".join(f"    {row(values, 64)}" for values in rows)
+    return f"\n# {description}\n{name} = (\n{body})\n"
+
+
+def uniform_expansion(terms: int) -> list[list[Fraction]]:
+    """The Taylor coefficients of z / w(z), where w w' = z (1 + g w - h w^2) and w ~ z.
+
+    Each is a polynomial in g and h whose weight is its order, so we put g = 1 and keep the powers
+    of h, in arrays long enough for the last.
+    """
+    size = terms // 2 + 1
+
+    def convolve(a: list[np.ndarray], b: list[np.ndarray], order: int) -> np.ndarray:
+        pairs = [(a[i], b[order - i]) for i in range(len(a)) if 0 <= order - i < len(b)]
+        return sum((np.convolve(p, q)[:size] for p, q in pairs), zero)
+
+    zero = np.array([Fraction(0)] * size)
+    one = np.array([Fraction(1), *zero[1:]])
+    v, reciprocal = [one], [one]  # w = z v, so (z^2 v^2)' / 2 = z (1 + g z v - h z^2 v^2).
+    for k in range(1, terms):
+        square = 2 * (v[k - 1] - np.roll(convolve(v, v, k - 2), 1)) / (k + 2)
+        v.append((square - convolve(v, v, k)) / 2)
+        reciprocal.append(-convolve(v, reciprocal, k))
+    return [list(powers[: k // 2 + 1]) for k, powers in enumerate(reciprocal)]
+
+
+def debye(terms: int) -> list[list[Fraction]]:
+    """U_k(p) / p^k in powers of p^2.
+
+    The recurrence is U_(k+1) = p^2 (1 - p^2) U_k' / 2 + integral of (1 - 5 p^2) U_k / 8.
+    """
+    rows = [[Fraction(1)]]
+    for k in range(terms - 1):
+        following = [Fraction(0)] * (k + 2)
+        for j, c in enumerate(rows[k]):
+            power = k + 2 * j
+            following[j] += c * (Fraction(power, 2) + Fraction(1, 8 * (power + 1)))
+            following[j + 1] -= c * (Fraction(power, 2) + Fraction(5, 8 * (power + 3)))
+        rows.append(following)
+    return rows
+
+
 def main() -> None:
     mp.mp.dps = 60
     tables = [
         fit(stirling, {32: 11, 64: 20}),
         fit(lgamma1p, {32: 11, 64: 22}),
-        fit(hazard, {32: 13, 64: 28}),
+        fit(hazard, {32: 15, 64: 28}),
+        exact_table(
+            "UNIFORM_EXPANSION",
+            "Entry (k, j) multiplies z^k g^(k - 2j) h^j in z / w, for w w' = z (1 + g w - h w^2).",
+            uniform_expansion(16),
+        ),
+        exact_table(
+            "DEBYE", "Entry (k, j) multiplies p^(k + 2j) in Debye's polynomial U_k(p).", debye(14)
+        ),
     ]
     TARGET.write_text(HEADER + "".join(tables))
 

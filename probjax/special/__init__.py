@@ -4,6 +4,13 @@ All are elementwise: they broadcast, promote integers and follow the precision o
 An argument that is NaN or outside the domain gives NaN.
 """
 
+from probjax.special._bessel import bessel_iv_ratio, log_bessel_ive
+from probjax.special._binomial import (
+    log_beta_density,
+    log_beta_kernel,
+    log_binomial,
+    log_binomial_logit,
+)
 from probjax.special._elementary import (
     expm1mx,
     log1mexp,
@@ -13,19 +20,75 @@ from probjax.special._elementary import (
     probs_to_logits,
     xlogy,
 )
-from probjax.special._normal import log_ndtr, ndtr, ndtri
-from probjax.special._saddle_point import log_poisson, poisson_deviance, stirling_error
+from probjax.special._incomplete_beta import (
+    betainc,
+    betainc_logit,
+    betaincc,
+    betainccinv,
+    betaincinv,
+    betaincinv_logit,
+    log_betainc,
+    log_betainc_logit,
+    log_betaincc,
+)
+from probjax.special._incomplete_gamma import (
+    gammainc,
+    gammaincc,
+    gammainccinv,
+    gammaincinv,
+    log_gammainc,
+    log_gammaincc,
+)
+from probjax.special._log_gamma import (
+    digamma_difference,
+    lgamma_bregman,
+    lgamma_difference,
+    log_beta,
+    log_minus_digamma,
+    stirling_error,
+)
+from probjax.special._normal import erfcx, log_ndtr, log_ndtr_difference, ndtr, ndtri, ndtri_exp
+from probjax.special._poisson import log_poisson, poisson_deviance
 
 __all__ = [
+    "bessel_iv_ratio",
+    "betainc",
+    "betainc_logit",
+    "betaincc",
+    "betainccinv",
+    "betaincinv",
+    "betaincinv_logit",
+    "digamma_difference",
+    "erfcx",
     "expm1mx",
+    "gammainc",
+    "gammaincc",
+    "gammainccinv",
+    "gammaincinv",
+    "lgamma_bregman",
+    "lgamma_difference",
     "log1mexp",
     "log1pmx",
+    "log_bessel_ive",
+    "log_beta",
+    "log_beta_density",
+    "log_beta_kernel",
+    "log_betainc",
+    "log_betainc_logit",
+    "log_betaincc",
+    "log_binomial",
+    "log_binomial_logit",
+    "log_gammainc",
+    "log_gammaincc",
+    "log_minus_digamma",
     "log_ndtr",
+    "log_ndtr_difference",
     "log_poisson",
     "log_ratio",
     "logits_to_probs",
     "ndtr",
     "ndtri",
+    "ndtri_exp",
     "poisson_deviance",
     "probs_to_logits",
     "stirling_error",

@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.special._elementwise import bits, elementwise, nan_unless, polynomial, with_partials
+from probjax.special._derivatives import with_partials
+from probjax.special._elementwise import bits, elementwise, nan_unless
+from probjax.special._polynomials import polynomial
 
 
 @with_partials(lambda _, x: jnp.exp(x))
@@ -28,9 +30,7 @@ def atanh_remainder(r: Array) -> Array:
 
 
 def _log1pmx_slope(_: Array, x: Array) -> Array:
-    large = x > 1
-    moderate = jnp.where(large, 0, x)
-    return nan_unless(x >= -1, jnp.where(large, 1 / (1 + x) - 1, -moderate / (1 + moderate)))
+    return nan_unless(x >= -1, jnp.where(x > 1, 1 / (1 + x) - 1, -x / (1 + x)))
 
 
 @elementwise
@@ -69,11 +69,19 @@ def log1mexp(x: Array) -> Array:
     return jnp.where(x > -math.log(2), jnp.log(-jnp.expm1(x)), jnp.log1p(-jnp.exp(x)))
 
 
+@with_partials(lambda _, a, b: 1 / a, lambda _, a, b: -1 / b)
 def log_quotient(a: Array, b: Array) -> Array:
     """``log(a / b)`` to a few ulp of ``max(1, |result|)``, also where ``a / b`` is out of range."""
     ratio = a / b
     in_range = (ratio >= jnp.finfo(a.dtype).tiny) & (ratio < jnp.inf)
     return jnp.log(jnp.where(in_range, ratio, a)) - jnp.where(in_range, 0, jnp.log(b))
+
+
+def refine_log_ratio(rough: Array, difference: Array, total: Array) -> Array:
+    """Makes ``rough = log(a / b)`` relatively accurate near 0, from ``a - b`` and ``a + b``."""
+    r = difference / total
+    near = 2 * r * (1 + r * r * atanh_remainder(r))
+    return jnp.where((jnp.abs(r) <= 1 / 3) & (total < jnp.inf), near, rough)
 
 
 @elementwise
@@ -83,10 +91,8 @@ def log_quotient(a: Array, b: Array) -> Array:
 )
 def log_ratio(a: Array, b: Array) -> Array:
     """``log(a / b)`` for ``a, b >= 0``, relatively accurate for ``a ~ b`` and free of overflow."""
-    r = (a - b) / (a + b)  # Within a factor of 2 the difference is exact.
-    near = 2 * r * (1 + r * r * atanh_remainder(r))
-    close = (jnp.abs(r) <= 1 / 3) & (a + b < jnp.inf)
-    return nan_unless((a >= 0) & (b >= 0), jnp.where(close, near, log_quotient(a, b)))
+    # Within a factor of 2 the difference is exact.
+    return nan_unless((a >= 0) & (b >= 0), refine_log_ratio(log_quotient(a, b), a - b, a + b))
 
 
 @elementwise
@@ -102,9 +108,7 @@ def xlogy(x: Array, y: Array) -> Array:
 @with_partials(lambda _, p: nan_unless((p >= 0) & (p <= 1), 1 / (p * (1 - p))))
 def probs_to_logits(probs: Array) -> Array:
     """``log(probs / (1 - probs))``, relatively accurate near one half too."""
-    r = 2 * probs - 1
-    near = 2 * r * (1 + r * r * atanh_remainder(r))
-    return jnp.where(jnp.abs(r) <= 1 / 3, near, jnp.log(probs / (1 - probs)))
+    return refine_log_ratio(jnp.log(probs / (1 - probs)), 2 * probs - 1, jnp.ones_like(probs))
 
 
 @elementwise
@@ -116,3 +120,11 @@ def logits_to_probs(logits: Array) -> Array:
     2.789e-10
     """
     return jax.nn.sigmoid(logits)
+
+
+def deviance(k: Array, mean: Array, excess: Array, log_k_over_mean: Array) -> Array:
+    """``k log(k / mean) - excess``, where the caller supplies ``excess = k - mean`` precisely."""
+    r = excess / (k + mean)  # As in `log1pmx`.
+    near = r * (excess + 2 * r * r * k * atanh_remainder(r))
+    far = jnp.where(k == 0, mean, k * log_k_over_mean - excess)
+    return jnp.where(jnp.abs(r) <= 1 / 3, near, far)

@@ -11,46 +11,58 @@ import jax.scipy.special as jsp
 from jax import Array
 
 from probjax.special._coefficients import HAZARD
-from probjax.special._elementwise import bits, elementwise, nan_unless, polynomial, with_partials
+from probjax.special._derivatives import forward_mode, with_partials
+from probjax.special._elementary import expm1, log1mexp
+from probjax.special._elementwise import bits, elementwise, nan_unless
+from probjax.special._polynomials import DecayingFit
 
+_SQRT_2 = math.sqrt(2)
 _SQRT_2PI = math.sqrt(2 * math.pi)
+
+_hazard_excess = DecayingFit(HAZARD, shift=4, scale=8)
 
 
 def _pdf(x: Array) -> Array:
-    x = jnp.clip(x, -40, 40)  # It is 0 beyond, where the slope could be 0 * inf.
-    return jnp.exp(-x * x / 2) / _SQRT_2PI
+    return jnp.where(jnp.abs(x) > 40, 0, jnp.exp(-x * x / 2) / _SQRT_2PI)
 
 
-def hazard_excess(x: Array) -> Array:
-    """``pdf(x) / sf(x) - x`` for ``x >= 0``; it falls from 0.8 like ``1 / x``."""
-    t = 1 / (x + 4)
-    return t * polynomial(HAZARD[bits(x)], 8 * t - 1)
+def _size(x: Array) -> Array:
+    """``|x|``, with the slope at 0 that goes with branches on ``x < 0``."""
+    return jnp.where(x < 0, -x, x)
+
+
+def upper_hazard(x: Array) -> Array:
+    """``pdf(x) / sf(x)`` for ``x >= 0``."""
+    return x + _hazard_excess(x)
 
 
 def _hazard(x: Array) -> Array:
-    """``pdf(x) / sf(x)`` for any ``x``."""
-    size = jnp.where(x < 0, -x, x)  # Unlike `abs`, it commits to one side at 0.
-    right = size + hazard_excess(size)
-    pdf = _pdf(x)
-    return jnp.where(x < 0, pdf / (1 - pdf / right), right)
+    upper, pdf = upper_hazard(_size(x)), _pdf(x)
+    return jnp.where(x < 0, pdf / (1 - pdf / upper), upper)
 
 
 @elementwise
 @with_partials(lambda _, x: _pdf(x))
 def ndtr(x: Array) -> Array:
     """The standard normal's distribution function, relatively accurate in the lower tail."""
-    return jsp.erfc(-x * math.sqrt(0.5)) / 2
+    return jsp.erfc(-x / _SQRT_2) / 2
 
 
 @elementwise
 @with_partials(lambda _, x: _hazard(-x))
 def log_ndtr(x: Array) -> Array:
     """``log(ndtr(x))``, relatively accurate in both tails, as are its derivatives."""
-    size = jnp.abs(x)
-    hazard = size + hazard_excess(size)
-    return jnp.where(
-        x < 0, -(x / 2) * x - jnp.log(_SQRT_2PI * hazard), jnp.log1p(-_pdf(x) / hazard)
-    )
+    hazard = upper_hazard(jnp.abs(x))
+    lower = -(x / 2) * x - jnp.log(_SQRT_2PI * hazard)
+    return jnp.where(x < 0, lower, jnp.log1p(-_pdf(x) / hazard))
+
+
+@elementwise
+@forward_mode
+def erfcx(x: Array) -> Array:
+    """``exp(x**2) erfc(x)``, which falls like ``1 / (sqrt(pi) x)``."""
+    positive = math.sqrt(2 / math.pi) / upper_hazard(_SQRT_2 * _size(x))
+    return jnp.where(x < 0, 2 * jnp.exp(x * x) - positive, positive)
 
 
 @elementwise
@@ -58,3 +70,68 @@ def log_ndtr(x: Array) -> Array:
 def ndtri(p: Array) -> Array:
     """The inverse of `ndtr`. For an upper tail ``q``, use ``-ndtri(q)``."""
     return nan_unless((p >= 0) & (p <= 1), jsp.ndtri(p))
+
+
+@elementwise
+@with_partials(lambda x, _: 1 / _hazard(-x))
+def ndtri_exp(log_p: Array) -> Array:
+    """The inverse of `log_ndtr`, for ``log_p <= 0``.
+
+    >>> print(f"{ndtri_exp(-1e4):.3f}")
+    -141.380
+    """
+    upper = log_p > -math.log(2)
+    moderate = ndtri(jnp.where(upper, -jnp.expm1(log_p), jnp.exp(log_p)))
+    # Far out, z**2 / 2 = -log_p - log(sqrt(2 pi) h(z)) is a contraction by 1 / z**2 < 1 / 150.
+    z = _SQRT_2 * jnp.sqrt(-log_p)
+    for _ in range({32: 3, 64: 7}[bits(log_p)]):
+        z = _SQRT_2 * jnp.sqrt(-log_p - jnp.log(_SQRT_2PI * upper_hazard(z)))
+    far = (log_p < -80) & (log_p > -jnp.inf)
+    return jnp.where(far, -z, jnp.where(upper, -moderate, moderate))
+
+
+def _log_sf_ratio(near: Array, far: Array) -> Array:
+    """``log(sf(far) / sf(near))`` for ``0 <= near <= far``, proportional to the width."""
+    width = far - near
+    growth = width * (1 + _hazard_excess.secant(near, far)) / upper_hazard(near)
+    return jnp.where(far == jnp.inf, -far, -width * (near + far) / 2 - jnp.log1p(growth))
+
+
+def _ends(low: Array, high: Array) -> tuple[Array, Array]:
+    """The interval, reflected if need be so that its midpoint is not negative."""
+    reflect = high < -low
+    return jnp.where(reflect, -high, low), jnp.where(reflect, -low, high)
+
+
+def _central_mass(low: Array, high: Array) -> Array:
+    """``ndtr(high) - ndtr(low)`` for ``low <= 0 <= high``, as a sum of two positive terms."""
+
+    def half(x: Array) -> Array:
+        return jnp.where(x > 40, 0.5, jsp.erf(x / _SQRT_2) / 2)
+
+    return half(high) + half(-low)
+
+
+def _density_over_mass(end: Array, low: Array, high: Array) -> Array:
+    """``pdf(end) / (ndtr(high) - ndtr(low))``, with the common Gaussian factor divided out."""
+    near, far = _ends(low, high)
+    decay = jnp.exp((near - end) * (near + end) / 2)
+    share = jnp.where(far == jnp.inf, 1, -expm1(_log_sf_ratio(near, far)))
+    value = jnp.where(
+        near < 0, _pdf(end) / _central_mass(near, far), decay * upper_hazard(near) / share
+    )
+    return nan_unless(low <= high, jnp.where(jnp.isinf(end), 0, value))
+
+
+@elementwise
+@with_partials(
+    lambda _, low, high: -_density_over_mass(low, low, high),
+    lambda _, low, high: _density_over_mass(high, low, high),
+)
+def log_ndtr_difference(low: Array, high: Array) -> Array:
+    """``log(ndtr(high) - ndtr(low))`` for ``low <= high``, however narrow or far out."""
+    near, far = _ends(low, high)
+    one_sided = log_ndtr(-near) + log1mexp(_log_sf_ratio(near, far))
+    outside = ndtr(near) + ndtr(-far)
+    central = jnp.where(outside < 0.5, jnp.log1p(-outside), jnp.log(_central_mass(near, far)))
+    return nan_unless(low <= high, jnp.where(near < 0, central, one_sided))

@@ -1,0 +1,77 @@
+"""The modified Bessel function of the first kind, of real order ``v >= 0``.
+
+Within a radius of the origin in ``r = hypot(v, x)`` we sum the power series, whose terms are all
+positive. Outside it we use Debye's uniform expansion, written in powers of ``1 / r`` rather than
+``1 / v`` so that it holds down to order 0.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from probjax.special._coefficients import DEBYE
+from probjax.special._derivatives import derivative, forward_mode, with_partials
+from probjax.special._elementary import log_quotient
+from probjax.special._elementwise import bits, elementwise, nan_unless
+from probjax.special._log_gamma import LOG_SQRT_2PI
+from probjax.special._poisson import log_poisson
+from probjax.special._polynomials import polynomial
+
+_RADIUS = {32: 12, 64: 30}
+_SERIES_TERMS = {32: 20, 64: 48}
+_DEBYE_TERMS = {32: 8, 64: 14}
+
+
+def _log_series(v: Array, x: Array) -> Array:
+    """``log(I_v(x) gamma(v + 1) / (x / 2)**v)``."""
+
+    def nest(total: Array, k: Array) -> tuple[Array, None]:
+        return x * x / (4 * k * (v + k)) * (1 + total), None
+
+    orders = jnp.arange(_SERIES_TERMS[bits(x)], 0, -1, dtype=x.dtype)
+    return jnp.log1p(lax.scan(nest, jnp.zeros_like(x), orders)[0])
+
+
+@with_partials(lambda r, v, x: v / r, lambda r, v, x: x / r)
+def _radius(v: Array, x: Array) -> Array:
+    return jnp.hypot(v, x)
+
+
+def _log_debye_correction(v: Array, x: Array) -> Array:
+    """``log(I_v(x)) - r + v asinh(v / x)``."""
+    r = _radius(v, x)
+    terms = [polynomial(row, (v / r) ** 2) for row in DEBYE[1 : _DEBYE_TERMS[bits(x)]]]
+    return jnp.log1p(polynomial(terms, 1 / r) / r) - jnp.log(r) / 2 - LOG_SQRT_2PI
+
+
+@elementwise
+@forward_mode
+def log_bessel_ive(order: Array, x: Array) -> Array:
+    """``log(I_order(x)) - x`` for ``order, x >= 0``.
+
+    >>> print(f"{log_bessel_ive(1000, 10):.2f}")
+    -4312.67
+    """
+    v, r = order, _radius(order, x)
+    series = log_poisson(v, x / 2) - x / 2 + _log_series(v, x)
+    gap = v * (v / (r + x))  # r - x
+    asinh = jnp.where(v < x, jnp.log1p((v + gap) / x), log_quotient(v + r, x))
+    debye = gap - v * asinh + _log_debye_correction(v, x)
+    value = jnp.where(r < _RADIUS[bits(x)], series, jnp.where(r == jnp.inf, -r, debye))
+    return nan_unless((v >= 0) & (x >= 0), jnp.where(x == jnp.inf, -jnp.inf, value))
+
+
+@elementwise
+@forward_mode
+def bessel_iv_ratio(order: Array, x: Array) -> Array:
+    """``I_(order + 1)(x) / I_order(x)`` for ``order, x >= 0``, which rises from 0 to 1.
+
+    In ``d`` dimensions, order ``d / 2 - 1`` gives the length of a von Mises-Fisher mean.
+    """
+    # The ratio is the slope of log(I_v(x) / x**v).
+    v, r = order, _radius(order, x)
+    # Both are x / (r + v); the first has the accurate slope as it levels off at 1.
+    leading = jnp.where(v < x, 1 - (v + v * (v / (r + x))) / (r + v), x / (r + v))
+    debye = leading + derivative(_log_debye_correction, 1)(v, x)
+    value = jnp.where(r < _RADIUS[bits(x)], derivative(_log_series, 1)(v, x), debye)
+    limit = jnp.where(v < x, 1, jnp.where(x < v, 0, jnp.nan))
+    return nan_unless((v >= 0) & (x >= 0), jnp.where(r == jnp.inf, limit, value))

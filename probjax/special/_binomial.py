@@ -1,0 +1,135 @@
+"""The binomial and beta densities, split into terms that do not cancel.
+
+The saddle-point form is from Loader (2000), "Fast and accurate computation of binomial
+probabilities".
+"""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array
+
+from probjax.special._derivatives import with_partials
+from probjax.special._elementary import deviance, logits_to_probs, refine_log_ratio
+from probjax.special._elementwise import elementwise, nan_unless
+from probjax.special._log_gamma import factorial_remainder, log_minus_digamma
+from probjax.special._proportion import Proportion, log_scaled
+
+_Constructor = Callable[[Array, Array, Array], Proportion]
+
+
+def _log_binomial(p: Proportion) -> Array:
+    a, b, n = p.a, p.b, p.a + p.b
+    return (
+        (factorial_remainder(n) - factorial_remainder(a) - factorial_remainder(b))
+        - deviance(a, n * p.x, p.excess, -log_scaled(n, p.x, p.log_x, a))
+        - deviance(b, n * p.y, -p.excess, -log_scaled(n, p.y, p.log_y, b))
+    )
+
+
+def log_kernel(p: Proportion) -> Array:
+    """``log(x**a y**b / B(a, b))``."""
+    lopsided = p.a < p.b  # Dividing the larger shape keeps the product in range.
+    small, large = jnp.where(lopsided, p.a, p.b), jnp.where(lopsided, p.b, p.a)
+    return _log_binomial(p) + jnp.log(small / (1 + small / large))
+
+
+def _is_valid(p: Proportion) -> Array:
+    return (p.a >= 0) & (p.b >= 0) & (p.x >= 0) & (p.y >= 0)
+
+
+def _shape_score(p: Proportion) -> Array:
+    """``log(x) + digamma(a + b) - digamma(a)``."""
+    n = p.a + p.b
+    log = refine_log_ratio(log_scaled(n, p.x, p.log_x, p.a), -p.excess, p.a + n * p.x)
+    return nan_unless(_is_valid(p), log + (log_minus_digamma(p.a) - log_minus_digamma(n)))
+
+
+def _count_score(p: Proportion) -> Array:
+    """``log(x) + digamma(a + b + 1) - digamma(a + 1)``, and like `xlogy` 0 at ``a = x = 0``."""
+    score = _shape_score(p._replace(a=p.a + 1, excess=p.excess + p.y))
+    return nan_unless(p.a >= 0, jnp.where((p.a == 0) & (p.log_x == -jnp.inf), 0, score))
+
+
+def _shape_partials(
+    score: Callable[[Proportion], Array], proportion: _Constructor
+) -> tuple[Callable[..., Array], ...]:
+    return (
+        lambda _, *args: score(proportion(*args)),
+        lambda _, *args: score(proportion(*args).mirrored()),
+    )
+
+
+def _probs_score(a: Array, b: Array, x: Array) -> Array:
+    """The slope of ``a log(x) + b log(1 - x)``, in which a zero power contributes nothing."""
+    below, above = jnp.where((a == 0) & (x == 0), 1, x), jnp.where((b == 0) & (x == 1), 1, 1 - x)
+    return nan_unless((x >= 0) & (x <= 1), a / below - b / above)
+
+
+@with_partials(
+    lambda _, a, b, logits: logits_to_probs(-logits),
+    lambda _, a, b, logits: -logits_to_probs(logits),
+    lambda _, a, b, logits: -(a + b) * logits_to_probs(logits) * logits_to_probs(-logits),
+)
+def _logits_score(a: Array, b: Array, logits: Array) -> Array:
+    """The slope of ``a log(x) + b log(1 - x)`` in the logit of ``x``."""
+    p = Proportion.from_logits(a, b, logits)
+    return nan_unless(_is_valid(p), p.excess)
+
+
+@elementwise
+@with_partials(
+    *_shape_partials(_count_score, Proportion.from_probs),
+    lambda _, a, b, x: nan_unless((a >= 0) & (b >= 0), _probs_score(a, b, x)),
+)
+def log_binomial(successes: Array, failures: Array, probs: Array) -> Array:
+    """``log(C(s + f, s) probs**s (1 - probs)**f)`` for real counts ``s, f >= 0``.
+
+    It takes both counts because a small one may be lost in their sum.
+
+    >>> print(f"{log_binomial(5e6, 5e6, 0.5):.5f}")
+    -8.28484
+    """
+    p = Proportion.from_probs(successes, failures, probs)
+    return nan_unless(_is_valid(p), _log_binomial(p))
+
+
+@elementwise
+@with_partials(
+    *_shape_partials(_count_score, Proportion.from_logits), lambda _, *args: _logits_score(*args)
+)
+def log_binomial_logit(successes: Array, failures: Array, logits: Array) -> Array:
+    """`log_binomial` at ``probs = logits_to_probs(logits)``."""
+    p = Proportion.from_logits(successes, failures, logits)
+    return nan_unless(_is_valid(p), _log_binomial(p))
+
+
+@elementwise
+@with_partials(
+    *_shape_partials(_shape_score, Proportion.from_logits), lambda _, *args: _logits_score(*args)
+)
+def log_beta_kernel(a: Array, b: Array, logit: Array) -> Array:
+    """``log(x**a (1 - x)**b / B(a, b))`` at ``x = logits_to_probs(logit)``, for ``a, b > 0``.
+
+    It is the log-density of the logit of a Beta(a, b) variable.
+    """
+    return nan_unless((a > 0) & (b > 0), log_kernel(Proportion.from_logits(a, b, logit)))
+
+
+def _density_shape_score(p: Proportion) -> Array:
+    """Like `xlogy`, it is 0 where the density has the factor ``0**0``."""
+    return jnp.where((p.a == 1) & (p.x == 0), 0, _shape_score(p))
+
+
+@elementwise
+@with_partials(
+    *_shape_partials(_density_shape_score, Proportion.from_probs),
+    lambda _, a, b, x: nan_unless((a > 0) & (b > 0), _probs_score(a - 1, b - 1, x)),
+)
+def log_beta_density(a: Array, b: Array, x: Array) -> Array:
+    """``log(x**(a - 1) (1 - x)**(b - 1) / B(a, b))`` for ``a, b > 0`` and ``0 <= x <= 1``."""
+    p = Proportion.from_probs(a, b, x)
+    near, far = jnp.where(x == 0, a, b), jnp.where(x == 0, b, a)
+    at_end = jnp.where(near == 1, jnp.log(far), (1 - near) * jnp.inf)
+    value = jnp.where((x == 0) | (x == 1), at_end, log_kernel(p) - p.log_x - p.log_y)
+    return nan_unless((a > 0) & (b > 0), value)

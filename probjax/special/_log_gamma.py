@@ -1,0 +1,155 @@
+"""Remainders and differences of the log-gamma function and its derivatives.
+
+Stirling's formula splits lgamma into elementary terms, whose differences can be rearranged by hand,
+and a small fitted remainder, whose differences are secants. The fit holds from 1 on, so differences
+first step both ends up with ``lgamma(x) = lgamma(x + 1) - log(x)``.
+"""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+from probjax.special._coefficients import LGAMMA1P, STIRLING
+from probjax.special._derivatives import derivative, forward_mode, with_partials
+from probjax.special._elementary import deviance, log_quotient, refine_log_ratio
+from probjax.special._elementwise import bits, elementwise, nan_unless
+from probjax.special._polynomials import DecayingFit, polynomial
+
+LOG_SQRT_2PI = math.log(2 * math.pi) / 2
+
+_stirling = DecayingFit(STIRLING, shift=1, scale=4)
+
+
+def lgamma1p(x: Array) -> Array:
+    """``lgamma(1 + x)`` for ``0 <= x <= 1``, relatively accurate at both of its zeros."""
+    return x * (x - 1) * polynomial(LGAMMA1P[bits(x)], 2 * x - 1)
+
+
+@elementwise
+@with_partials(lambda _, n: jnp.where(n == 0, -jnp.inf, _stirling_slope(n)))
+def stirling_error(n: Array) -> Array:
+    """``lgamma(n + 1) - log(sqrt(2 pi n) (n / e)**n)`` for real ``n >= 0``; about ``1 / 12n``."""
+    direct = lgamma1p(n) - (n + 0.5) * jnp.log(n) + (n - LOG_SQRT_2PI)
+    return jnp.where(n < 1, direct, _stirling(n))
+
+
+def _stirling_slope(n: Array) -> Array:
+    direct = derivative(lgamma1p)(n) - jnp.log(n) - 0.5 / n
+    return jnp.where(n < 1, direct, derivative(_stirling)(n))
+
+
+def factorial_remainder(n: Array) -> Array:
+    """``lgamma(n + 1) - n log(n) + n``, which grows from 0 like ``log(2 pi n) / 2``."""
+    log_n = jnp.log(n)
+    direct = lgamma1p(n) + jnp.where(n == 0, 0, n * (1 - log_n))
+    return jnp.where(n < 1, direct, log_n / 2 + LOG_SQRT_2PI + _stirling(n))
+
+
+@elementwise
+@forward_mode
+def log_minus_digamma(x: Array) -> Array:
+    """``log(x) - digamma(x)`` for ``x >= 0``; about ``1 / 2x`` for large ``x``."""
+    return jnp.where(x == 0, jnp.inf, 0.5 / x - _stirling_slope(x))
+
+
+def _digamma(x: Array) -> Array:
+    return jnp.log(x) - log_minus_digamma(x)
+
+
+def _trigamma(x: Array) -> Array:
+    return 1 / x - derivative(log_minus_digamma)(x)
+
+
+# The helpers below take x, y and d = y - x, since any one may be too small to get from the others.
+
+
+def _log_step(x: Array, y: Array, d: Array) -> Array:
+    """``log(y / x)``."""
+    return refine_log_ratio(log_quotient(y, x), d, x + y)
+
+
+def log_rising_excess(x: Array, y: Array, d: Array) -> Array:
+    """``lgamma(y) - lgamma(x) - d log(x + 1)``, with an error proportional to ``d``."""
+    x1, y1 = x + 1, y + 1
+    step = _log_step(x1, y1, d)
+    shifted = deviance(y1, x1, d, step) - step / 2 + d * _stirling.secant(x1, y1)
+    return shifted - _log_step(x, y, d)
+
+
+def _digamma_difference(x: Array, y: Array, d: Array) -> Array:
+    x1, y1 = x + 1, y + 1
+    remainder = d * derivative(lambda shift: _stirling.secant(x1 + shift, y1 + shift))(0 * x)
+    return _log_step(x1, y1, d) + d / y1 / (2 * x1) + remainder + d / y / x
+
+
+def _is_valid(x: Array, y: Array) -> Array:
+    return (x > 0) & (y > 0)
+
+
+@elementwise
+@with_partials(None, lambda _, x, d: nan_unless(_is_valid(x, x + d), _trigamma(x + d)))
+def digamma_difference(x: Array, d: Array) -> Array:
+    """``digamma(x + d) - digamma(x)`` for ``x, x + d > 0``, relatively accurate for small ``d``."""
+    value = jnp.where(d == jnp.inf, d, _digamma_difference(x, x + d, d))
+    return nan_unless(_is_valid(x, x + d), jnp.where((x == jnp.inf) & (d < x), 0, value))
+
+
+@elementwise
+@with_partials(
+    lambda _, x, d: digamma_difference(x, d),
+    lambda _, x, d: nan_unless(_is_valid(x, x + d), _digamma(x + d)),
+)
+def lgamma_difference(x: Array, d: Array) -> Array:
+    """``lgamma(x + d) - lgamma(x)`` for ``x, x + d > 0``: the log of the rising factorial.
+
+    >>> print(f"{lgamma_difference(1e8, 0.5):.5f}")
+    9.21034
+    """
+    value = d * jnp.log1p(x) + log_rising_excess(x, x + d, d)
+    limit = jnp.where(d == 0, 0, d * jnp.inf)
+    return nan_unless(_is_valid(x, x + d), jnp.where(x + d == jnp.inf, limit, value))
+
+
+@elementwise
+@with_partials(
+    lambda _, a, b: nan_unless(_is_valid(a, b), (a - b) * _trigamma(a)),
+    lambda _, a, b: nan_unless(_is_valid(a, b), _digamma_gap(a, b)),
+)
+def lgamma_bregman(a: Array, b: Array) -> Array:
+    """``lgamma(b) - lgamma(a) - (b - a) digamma(a) >= 0``, relatively accurate for ``a ~ b``.
+
+    It is the KL divergence from Gamma(a) to Gamma(b) at equal rates. Both must be positive.
+    """
+    # The divergence is linear in the function, and each convex piece of lgamma adds its own:
+    # x log x, -log(x) / 2 and the remainder at x + 1, and -log x from the step up.
+    a1, b1, d = a + 1, b + 1, b - a
+    step = log_quotient(b1, a1)
+    value = (
+        deviance(b1, a1, d, step)
+        + deviance(a1, b1, -d, -step) / (2 * a1)
+        + d * (d * derivative(_stirling.secant)(a1, b1))
+        + deviance(a, b, -d, log_quotient(a, b)) / a
+    )
+    return nan_unless(_is_valid(a, b), jnp.where(jnp.isinf(d), jnp.inf, value))
+
+
+@with_partials(lambda _, a, b: -_trigamma(a), lambda _, a, b: _trigamma(b))
+def _digamma_gap(a: Array, b: Array) -> Array:
+    """``digamma(b) - digamma(a)``."""
+    return _digamma_difference(a, b, b - a)
+
+
+@elementwise
+@with_partials(
+    lambda _, a, b: nan_unless(b >= 0, -digamma_difference(a, b)),
+    lambda _, a, b: nan_unless(a >= 0, -digamma_difference(b, a)),
+)
+def log_beta(a: Array, b: Array) -> Array:
+    """``lgamma(a) + lgamma(b) - lgamma(a + b)`` for ``a, b >= 0``, however large or lopsided."""
+    small, large, n = jnp.minimum(a, b), jnp.maximum(a, b), a + b
+    log_share = -jnp.log1p(small / large)  # log(large / n)
+    powers = small * log_quotient(small, n) + (large - 1) * log_share - jnp.log(small)
+    value = powers + factorial_remainder(a) + factorial_remainder(b) - factorial_remainder(n)
+    limit = jnp.where(small == 0, jnp.where(n < jnp.inf, jnp.inf, jnp.nan), -jnp.inf)
+    return nan_unless(small >= 0, jnp.where((small == 0) | (n == jnp.inf), limit, value))

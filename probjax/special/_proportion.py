@@ -1,0 +1,69 @@
+"""A number between 0 and 1, held so that neither it nor its complement loses digits."""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from probjax.special._derivatives import with_partials
+from probjax.special._elementary import expm1mx, logits_to_probs
+
+
+class Proportion(NamedTuple):
+    """``x`` and ``y = 1 - x``, seen from two weights ``a`` and ``b``.
+
+    The logarithms stay finite after `x` or `y` underflows. ``excess = a - (a + b) x`` is how far
+    `x` lies below the weights' own proportion: the one difference that the large terms of binomial
+    and beta densities depend on.
+    """
+
+    a: Array
+    b: Array
+    x: Array
+    y: Array
+    log_x: Array
+    log_y: Array
+    excess: Array
+
+    @classmethod
+    def from_probs(cls, a: Array, b: Array, x: Array) -> Self:
+        return cls(a, b, x, 1 - x, jnp.log(x), jnp.log1p(-x), _excess(a, b, x, 1 - x, x - 0.5))
+
+    @classmethod
+    def from_logits(cls, a: Array, b: Array, logits: Array) -> Self:
+        x, y = logits_to_probs(logits), logits_to_probs(-logits)
+        offset = y * (logits + expm1mx(logits)) / 2  # x - 1/2, keeping a small logit's digits.
+        return cls(
+            a, b, x, y, _log_sigmoid(logits), _log_sigmoid(-logits), _excess(a, b, x, y, offset)
+        )
+
+    def mirrored(self, where: Array | bool = True) -> Self:
+        """The same point with the roles of ``x`` and ``y`` exchanged."""
+        mirror = (self.b, self.a, self.y, self.x, self.log_y, self.log_x, -self.excess)
+        return type(self)(*(jnp.where(where, *pair) for pair in zip(mirror, self, strict=True)))
+
+
+def _excess(a: Array, b: Array, x: Array, y: Array, offset: Array) -> Array:
+    """``a y - b x``, measured from one half when ``offset = x - 1/2`` is the smaller number."""
+    central = jnp.abs(offset) < 0.25
+    # Selecting before subtracting leaves no multiply-add for XLA to fuse in one copy of this
+    # expression and not in another, so every branch on its sign agrees.
+    return jnp.where(central, (a - b) / 2, a * y) - jnp.where(central, (a + b) * offset, b * x)
+
+
+@with_partials(lambda _, logits: logits_to_probs(-logits))
+def _log_sigmoid(logits: Array) -> Array:
+    return jnp.minimum(logits, 0) - jnp.log1p(jnp.exp(-jnp.abs(logits)))
+
+
+@with_partials(
+    lambda _, n, x, log_x, k: 1 / n,
+    lambda _, n, x, log_x, k: jnp.zeros_like(x),
+    lambda _, n, x, log_x, k: jnp.ones_like(x),
+    lambda _, n, x, log_x, k: -1 / k,
+)
+def log_scaled(n: Array, x: Array, log_x: Array, k: Array) -> Array:
+    """``log(n x / k)``. A sum of logarithms would cancel, so it serves only when out of range."""
+    product = n * x / k
+    in_range = jnp.minimum(x, product) >= jnp.finfo(x.dtype).tiny
+    return jnp.log(jnp.where(in_range, product, n / k)) + jnp.where(in_range, 0, log_x)

@@ -1,0 +1,178 @@
+"""What the incomplete gamma and beta functions share.
+
+Both integrate a log-concave density, the *kernel*, of ``t = log x`` or ``t = logit x``. One tail is
+computed directly, as a logarithm with relative accuracy, and the other follows by `log1mexp`. There
+are three regimes, each with a fixed number of terms:
+
+- a power series, next to an end whose shape is below 1;
+- a uniform expansion, within two standard deviations of the mean when the shapes are large;
+- a continued fraction everywhere else, where it converges at a rate that large shapes do not slow.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from probjax.special._coefficients import UNIFORM_EXPANSION
+from probjax.special._derivatives import derivative
+from probjax.special._elementary import atanh_remainder, log1mexp
+from probjax.special._elementwise import bits, nan_unless
+from probjax.special._normal import upper_hazard
+from probjax.special._polynomials import polynomial
+
+# Shapes from which the uniform expansion serves, and how many standard deviations it covers.
+# Together they keep x within a factor of 2 of the mean, the range of `atanh_remainder`.
+LARGE_SHAPE = {32: 16, 64: 40}
+CENTRAL_WIDTH = 2
+
+_EXPANSION_TERMS = {32: 9, 64: 16}
+_FRACTION_DEPTH = {32: 22, 64: 72}
+_SERIES_TERMS = {32: 22, 64: 48}
+_MAX_NEWTON_STEPS = 40
+
+
+class Tail(NamedTuple):
+    """The tail that was computed directly. `rate` is the kernel over its mass."""
+
+    upper: Array
+    log_mass: Array
+    log_kernel: Array
+    rate: Array
+
+    def log_side(self, upper: Array | bool) -> Array:
+        """The log of the upper or the lower tail's mass."""
+        return jnp.where(self.upper == upper, self.log_mass, log1mexp(self.log_mass))
+
+    def side_rate(self, upper: Array | bool) -> Array:
+        """The size of the slope of `log_side` in t."""
+        complement = jnp.exp(self.log_kernel - log1mexp(self.log_mass))
+        return jnp.where(self.upper == upper, self.rate, complement)
+
+    def with_limits(self, *, none_below: Array, none_above: Array, valid: Array) -> Self:
+        """Empties a side. Limits that would empty both are undefined."""
+        empty, valid = none_below | none_above, valid & ~(none_below & none_above)
+        return self._replace(
+            upper=jnp.where(empty, none_above, self.upper),
+            log_mass=nan_unless(valid, jnp.where(empty, -jnp.inf, self.log_mass)),
+            log_kernel=nan_unless(valid, jnp.where(empty, -jnp.inf, self.log_kernel)),
+        )
+
+
+def power_series(a: Array, ratio: Callable[[Array], Array]) -> Array:
+    """``a * sum(c[n] / (a + n) for n >= 1)``, where ``c[0] = 1`` and ``c[n] = ratio(n) c[n-1]``."""
+
+    def nest(total: Array, n: Array) -> tuple[Array, None]:
+        return ratio(n) * (1 / (a + n) + total), None
+
+    orders = jnp.arange(_SERIES_TERMS[bits(a)], 0, -1, dtype=a.dtype)
+    return a * lax.scan(nest, jnp.zeros_like(a), orders)[0]
+
+
+def continued_fraction(first: Array, terms: Callable[[Array], tuple[Array, Array]]) -> Array:
+    """``first + p[1] / (q[1] + p[2] / (q[2] + ...))``, where ``p[m], q[m] = terms(m)``.
+
+    It runs from the innermost level outwards, which damps rounding errors.
+    """
+
+    def nest(total: Array, m: Array) -> tuple[Array, None]:
+        numerator, denominator = terms(m)
+        return numerator / (denominator + total), None
+
+    levels = jnp.arange(_FRACTION_DEPTH[bits(first)], 0, -1, dtype=first.dtype)
+    return first + lax.scan(nest, jnp.zeros_like(first), levels)[0]
+
+
+def deviance_curvature(k: Array, excess: Array) -> Array:
+    """``2 poisson_deviance(k, k - excess) / excess**2``, smooth through ``excess = 0``."""
+    total = 2 * k - excess
+    r = excess / total
+    return (2 + 2 * r * (1 + r) * atanh_remainder(r)) / total
+
+
+def uniform_expansion(z: Array, g: Array, h: Array | float) -> Array:
+    """A tail's mass over the kernel, times the standard deviation.
+
+    This is the method of Temme (1979), "The asymptotic expansion of the incomplete gamma
+    functions". Let ``z**2 / 2`` be the deviance and ``w`` the distance from the mean in standard
+    deviations, both counted into the tail. For gamma and beta alike,
+
+        w dw/dz = z (1 + g w - h w**2),
+
+    and the density of ``z`` is Gaussian times ``z / w``, whose Taylor series we integrate by terms.
+    """
+    # moments[k] is the integral of t**k pdf(t) from z on, over pdf(z).
+    moments, total = [1 / upper_hazard(z), jnp.ones_like(z)], jnp.zeros_like(z)
+    for k, row in enumerate(UNIFORM_EXPANSION[: _EXPANSION_TERMS[bits(z)]]):
+        if k >= 2:
+            moments.append(z ** (k - 1) + (k - 1) * moments[k - 2])
+        coefficient = polynomial([c * h**j for j, c in enumerate(row)][::-1], g * g)
+        total += coefficient * g ** (k % 2) * moments[k]
+    return total
+
+
+def solve(
+    tail_at: Callable[[Array], Tail],
+    bound: Callable[[Array, Array], Array],
+    probability: Array,
+    upper: bool,
+) -> Array:
+    """The t at which the upper or lower tail has the given probability.
+
+    ``bound(surprise, upper)`` must be a point whose tail holds at most ``exp(-surprise)``. The log
+    of a tail is concave in t, so from there Newton's method approaches the root monotonically.
+    """
+    # The smaller tail is the better conditioned, and 1 - p is exact above one half.
+    side = (probability > 0.5) != upper
+    target = jnp.log(jnp.minimum(probability, 1 - probability))
+    tolerance = jnp.finfo(target.dtype).eps ** 0.5  # One more step squares the residual.
+
+    def step(state: tuple[int, Array, Array]) -> tuple[int, Array, Array]:
+        count, t, active = state
+        tail = tail_at(t)
+        residual = tail.log_side(side) - target
+        moved = t + jnp.where(side, residual, -residual) / tail.side_rate(side)
+        active &= jnp.isfinite(moved)
+        return count + 1, jnp.where(active, moved, t), active & (jnp.abs(residual) > tolerance)
+
+    start = jnp.where(target == -jnp.inf, jnp.where(side, -target, target), bound(-target, side))
+    return lax.while_loop(
+        lambda state: (state[0] < _MAX_NEWTON_STEPS) & state[2].any(),
+        step,
+        (0, start, jnp.isfinite(start)),
+    )[1]
+
+
+def root_partials(
+    tail_at: Callable[..., Tail], shapes: int, upper: bool
+) -> list[Callable[..., Array]]:
+    """Formulas for `with_partials` of a root ``t(*shapes, probability)``, found implicitly.
+
+    Where the root is infinite they are 0.
+    """
+
+    def in_shape(index: int) -> Callable[..., Array]:
+        def formula(t: Array, *args: Array) -> Array:
+            tail = tail_at(*args[:shapes], t)
+            slope = derivative(lambda *args: tail_at(*args).log_mass, index)(*args[:shapes], t)
+            return jnp.where(jnp.isinf(t), 0, jnp.where(tail.upper, slope, -slope) / tail.rate)
+
+        return formula
+
+    def in_probability(t: Array, *args: Array) -> Array:
+        size = jnp.exp(-tail_at(*args[:shapes], t).log_kernel)
+        # Kept finite, since the chain rule may multiply it by an x that has underflowed.
+        size = jnp.where(jnp.isinf(t), 0, jnp.minimum(size, jnp.finfo(t.dtype).max))
+        return -size if upper else size
+
+    return [*map(in_shape, range(shapes)), in_probability]
+
+
+def chernoff_reach(surprise: Array, shape: Array) -> Array:
+    """``u + sqrt(2 u)`` for ``u = surprise / shape``.
+
+    ``expm1mx(t)`` exceeds ``u`` both at ``t = -reach`` and at ``t = log1p(reach)``.
+    """
+    u = surprise / shape
+    return u + jnp.sqrt(2 * u)
