@@ -1,0 +1,72 @@
+"""Argument checks shared by the whole package. Each names the argument, the rule and the value."""
+
+import numbers
+import operator
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+from jax import Array
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether any leaf is inside a JAX transformation, so that Python cannot look at its value."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def describe(value: Any) -> str:
+    """A short text for a message or a ``repr``: small arrays in full, others by type and shape."""
+    if not isinstance(value, Array | np.ndarray | np.generic):
+        return repr(value)
+    if (
+        is_traced(value)
+        or value.size > 8
+        or jax.dtypes.issubdtype(value.dtype, jax.dtypes.extended)
+    ):
+        return f"{value.dtype}{list(value.shape)}"
+    text = np.array2string(np.asarray(value), separator=", ", formatter={"all": str})
+    return " ".join(text.split())
+
+
+def as_key(key: Any, caller: str) -> Array:
+    """One typed PRNG key, from a typed or a legacy one."""
+    if isinstance(key, Array | np.ndarray):
+        if key.dtype == np.uint32 and key.ndim == 1:
+            return jax.random.wrap_key_data(jax.numpy.asarray(key))
+        if isinstance(key, Array) and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
+            if key.ndim == 0:
+                return key
+            raise ValueError(f"{caller}: key must be a single key, got {describe(key)}; use vmap")
+    raise TypeError(
+        f"{caller}: key must be a PRNG key such as jax.random.key(0), got {describe(key)}"
+    )
+
+
+def as_shape(shape: int | Sequence[int]) -> Shape:
+    """A tuple of sizes, from a sequence or from one size."""
+    return tuple(shape) if isinstance(shape, Sequence) else (operator.index(shape),)
+
+
+def check_count(value: Any, name: str, caller: str, minimum: int = 1) -> None:
+    """Raises unless ``value`` is an integer of at least ``minimum``."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
+        raise ValueError(
+            f"{caller}: {name} must be an integer of at least {minimum}, got {describe(value)}"
+        )
+
+
+def check_choice(value: Any, choices: Sequence[str], name: str, caller: str) -> None:
+    """Raises unless ``value`` is one of ``choices``."""
+    if value not in choices:
+        options = " or ".join(map(repr, choices))
+        raise ValueError(f"{caller}: {name} must be {options}, got {value!r}")
+
+
+def drop_trailing_ones(shape: Shape) -> Shape:
+    """``(8, 1, 1)`` becomes ``(8,)``: shapes that agree here hold one value for each other's."""
+    while shape and shape[-1] == 1:
+        shape = shape[:-1]
+    return shape

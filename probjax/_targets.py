@@ -1,0 +1,34 @@
+"""Matches targets to the distribution predicted for them, one to one."""
+
+import jax
+from jax import Array
+
+from probjax._checks import drop_trailing_ones
+from probjax.distributions._batched import Values, as_array
+from probjax.distributions._distribution import Distribution, check_distribution_type
+from probjax.distributions._validation import require
+
+
+def match_targets(d: Distribution, y: Values, caller: str) -> Array:
+    """``y`` in the shape of a sample of ``d``. Only trailing axes of size 1 may differ.
+
+    Broadcasting would pair each of ``(B, 1)`` targets with all of ``(B,)`` predictions.
+    """
+    check_distribution_type(d, f"{caller}: the prediction")
+    family, shape = type(d).__name__, d.batch_shape + d.event_shape
+    y = as_array(y, f"{caller}: targets")
+    if drop_trailing_ones(y.shape) != drop_trailing_ones(shape):
+        raise ValueError(
+            f"{caller}: targets must have the shape {shape} of the predicted {family}, "
+            f"got {y.shape}"
+        )
+    with jax.ensure_compile_time_eval():  # Concrete targets stay so, and can be checked.
+        y = y.reshape(shape)
+    kind = "label" if d.support.is_discrete else "value"
+    require(d.support, y, f"{caller}: {kind} out of range for {family}: each target")
+    return y
+
+
+def sum_rows(x: Array) -> Array:
+    """One number for each row."""
+    return x.sum(range(1, x.ndim))

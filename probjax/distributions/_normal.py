@@ -1,0 +1,69 @@
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax import special
+from probjax._checks import Shape
+from probjax.constraints import positive, real
+from probjax.distributions._arithmetic import divide
+from probjax.distributions._batched import Param, param
+from probjax.distributions._distribution import Distribution
+
+HALF_LOG_2PI = math.log(2 * math.pi) / 2
+
+
+class Normal(Distribution):
+    """Density ``exp(-(x - loc)² / (2 scale²)) / (scale √(2π))``; SciPy's ``norm``.
+
+    >>> float(Normal(1.0, 2.0).cdf(1.0))
+    0.5
+    """
+
+    loc: Param = param(real, default=0.0)
+    scale: Param = param(positive, default=1.0)
+    support = real
+
+    def _standardize(self, x: Array) -> Array:
+        return divide(x - self.loc, self.scale)
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return self.loc + self.scale * jax.random.normal(key, shape, self.dtype)
+
+    def _log_prob(self, x: Array) -> Array:
+        z = self._standardize(x)
+        return -z * (z / 2) - jnp.log(self.scale) - HALF_LOG_2PI
+
+    def _cdf(self, x: Array) -> Array:
+        return special.ndtr(self._standardize(x))
+
+    def _sf(self, x: Array) -> Array:
+        return special.ndtr(-self._standardize(x))
+
+    def _log_cdf(self, x: Array) -> Array:
+        return special.log_ndtr(self._standardize(x))
+
+    def _log_sf(self, x: Array) -> Array:
+        return special.log_ndtr(-self._standardize(x))
+
+    def _icdf(self, p: Array) -> Array:
+        return self.loc + self.scale * special.ndtri(p)
+
+    def _isf(self, p: Array) -> Array:
+        return self.loc - self.scale * special.ndtri(p)
+
+    def _mean(self) -> Array:
+        return self.loc
+
+    def _mode(self) -> Array:
+        return self.loc
+
+    def _variance(self) -> Array:
+        return self.scale**2
+
+    def _stddev(self) -> Array:
+        return self.scale
+
+    def _entropy(self) -> Array:
+        return jnp.log(self.scale) + HALF_LOG_2PI + 0.5

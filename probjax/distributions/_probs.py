@@ -1,0 +1,92 @@
+"""Bases of the families that take either ``probs`` or ``logits``.
+
+Whichever was given is what is stored and differentiated. The other is derived on each use.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax import special
+from probjax.constraints import extended_real, log_weights, unit_interval, weights
+from probjax.distributions._arithmetic import log_sum_exp, safe_log, safe_log1m, weigh
+from probjax.distributions._batched import Param, param
+from probjax.distributions._distribution import Distribution
+
+
+class _ProbsOrLogits(Distribution):
+    def __post_init__(self) -> None:
+        given = [name for name in ("probs", "logits") if vars(self)[name] is not None]
+        if len(given) != 1:
+            raise ValueError(
+                f"{type(self).__name__}: give exactly one of probs and logits, "
+                f"got {'both' if given else 'neither'}"
+            )
+        super().__post_init__()
+
+    @property
+    def _from_logits(self) -> bool:
+        return vars(self)["probs"] is None
+
+    @property
+    def _given(self) -> Array:
+        return vars(self)["logits" if self._from_logits else "probs"]
+
+
+class BinaryProbs(_ProbsOrLogits):
+    """Holds the probability ``p`` of a success, or its log-odds; ``q`` is ``1 - p``."""
+
+    probs: Param = param(unit_interval, default=None, kw_only=True, read="_read_probs")
+    logits: Param = param(extended_real, default=None, kw_only=True, read="_read_logits")
+
+    def _read_probs(self) -> Array:
+        return special.logits_to_probs(self._given) if self._from_logits else self._given
+
+    def _read_logits(self) -> Array:
+        return self._given if self._from_logits else self._log_p - self._log_q
+
+    @property
+    def _q(self) -> Array:
+        return special.logits_to_probs(-self.logits) if self._from_logits else 1 - self.probs
+
+    @property
+    def _log_p(self) -> Array:
+        return jax.nn.log_sigmoid(self.logits) if self._from_logits else safe_log(self.probs)
+
+    @property
+    def _log_q(self) -> Array:
+        return jax.nn.log_sigmoid(-self.logits) if self._from_logits else safe_log1m(self.probs)
+
+
+class ClassProbs(_ProbsOrLogits):
+    """Holds the probabilities of the classes along the last axis. Both forms read normalised."""
+
+    probs: Param = param(weights, default=None, kw_only=True, read="_read_probs")
+    logits: Param = param(log_weights, default=None, kw_only=True, read="_read_logits")
+
+    def _read_probs(self) -> Array:
+        if self._from_logits:
+            return jnp.exp(self.logits)
+        return self._given / self._given.sum(-1, keepdims=True)
+
+    def _read_logits(self) -> Array:
+        return jax.nn.log_softmax(self._given) if self._from_logits else safe_log(self.probs)
+
+    @property
+    def num_classes(self) -> int:
+        """The size of the last axis of ``probs``."""
+        return self._given.shape[-1]
+
+    def _class_entropy(self) -> Array:
+        return -weigh(self.probs, self.logits).sum(-1)
+
+    def _log_expectation(self, log_values: Array) -> Array:
+        """``log sum(probs * exp(log_values))`` over the last axis."""
+        result = log_sum_exp(self.logits + log_values)
+        if self._from_logits:
+            return result
+        # A class of probability 0 adds nothing to the value, but does to the slope in its
+        # probability, which its logit of -inf cannot carry.
+        ratio = jax.lax.stop_gradient(jnp.nan_to_num(jnp.exp(log_values - result[..., None])))
+        ratio = jnp.where((self.probs == 0) & jnp.isfinite(result[..., None]), ratio, 0)
+        return result + (self.probs * ratio).sum(-1)

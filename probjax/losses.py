@@ -1,0 +1,66 @@
+"""Loss dictionaries, and the one place where they are scaled.
+
+A stochastic module returns ``(output, losses)``. ``losses`` is a flat dictionary of arrays in nats,
+whose names are paths such as ``"encoder/kl"``. A loss is per example and keeps the batch shape (a
+scalar counts as already averaged), unless its own name starts with ``weight_``: then it is a scalar
+for the whole data set.
+"""
+
+from collections.abc import Mapping
+from typing import TypeAlias
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from probjax._checks import describe, is_traced
+
+__all__ = ["Losses", "is_per_dataset", "per_example", "prefixed", "total_loss"]
+
+Losses: TypeAlias = dict[str, Array]
+
+
+def total_loss(losses: Mapping[str, ArrayLike], *, dataset_size: ArrayLike) -> Array:
+    """All the losses as one scalar: the mean for one example of a data set of ``dataset_size``.
+
+    >>> losses = {"encoder/kl": jnp.array([1.0, 3.0]), "head/weight_kl": 500.0}
+    >>> float(total_loss(losses, dataset_size=1000))
+    2.5
+    """
+    terms = per_example(losses, dataset_size=dataset_size)
+    return sum((term.mean() for term in terms.values()), jnp.zeros((), jnp.float32))
+
+
+def per_example(losses: Mapping[str, ArrayLike], *, dataset_size: ArrayLike) -> Losses:
+    """The losses in float32 or wider, with those for the data set divided among its examples."""
+    if not isinstance(losses, Mapping):
+        raise TypeError(f"losses must be a dictionary of arrays, got {type(losses).__name__}")
+    if not is_traced(dataset_size) and not _is_size(np.asarray(dataset_size)):
+        raise ValueError(f"dataset_size must be a positive number, got {describe(dataset_size)}")
+    terms = {}
+    for name, loss in losses.items():
+        term = jnp.asarray(loss, jnp.result_type(loss, jnp.float32))
+        if is_per_dataset(name):
+            if term.ndim:
+                raise ValueError(
+                    f"losses[{name!r}] must be a scalar, since its name starts with 'weight_', "
+                    f"got shape {term.shape}"
+                )
+            term /= jnp.asarray(dataset_size, term.dtype)
+        terms[name] = term
+    return terms
+
+
+def is_per_dataset(name: str) -> bool:
+    """Whether the loss called ``name`` counts once for the data set, not once for each example."""
+    return name.rpartition("/")[2].startswith("weight_")
+
+
+def prefixed(prefix: str, losses: Mapping[str, Array]) -> Losses:
+    """A child's losses under its name: ``"kl"`` becomes ``"encoder/kl"``."""
+    return {f"{prefix}/{name}": loss for name, loss in losses.items()}
+
+
+def _is_size(size: np.ndarray) -> bool:
+    return size.ndim == 0 and size.dtype.kind in "iuf" and bool(0 < size < np.inf)

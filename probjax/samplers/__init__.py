@@ -1,0 +1,5 @@
+"""Exact vectorised samplers: a key and arrays in, an array out."""
+
+from probjax.samplers._poisson import poisson
+
+__all__ = ["poisson"]
