@@ -1,0 +1,18 @@
+"""Stochastic modules: Flax modules called as ``module(x, *, key) -> (output, losses)``."""
+
+from probjax.nn._bayesian import Bayesian, bayesianize
+from probjax.nn._collect import add_loss, collect_losses
+from probjax.nn._latent import GaussianLatent
+from probjax.nn._priors import centered_prior, scale_mixture_prior
+from probjax.nn._sequential import StochasticSequential
+
+__all__ = [
+    "Bayesian",
+    "GaussianLatent",
+    "StochasticSequential",
+    "add_loss",
+    "bayesianize",
+    "centered_prior",
+    "collect_losses",
+    "scale_mixture_prior",
+]
