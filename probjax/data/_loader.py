@@ -84,16 +84,20 @@ class Loader:
 
     def epoch(self, n: int) -> Generator[Any, None, None]:
         """The batches of epoch `n`, whose order depends only on the key and `n`."""
-        n = check_integer("n", n, minimum=0)
-        order = np.arange(self._dataset_size)
-        if self._seed is not None:
-            # On the host: nothing to compile, and no waiting behind a busy accelerator.
-            np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=(n,))).shuffle(order)
+        order = self._order(check_integer("n", n, minimum=0))
         rows = (order[start : start + self._batch_size] for start in self._starts)
         # With no thread and no transfer to overlap with, working ahead would only hold memory.
         overlaps = self._num_workers > 0 or self._device is not None
         ahead = self._num_workers + self._prefetch if overlaps else 0
         return map_ahead(self._batch, rows, workers=self._num_workers, ahead=ahead)
+
+    def _order(self, epoch: int) -> np.ndarray:
+        order = np.arange(self._dataset_size)
+        if self._seed is not None:
+            # On the host: nothing to compile, and no waiting behind a busy accelerator.
+            seed = np.random.SeedSequence(self._seed, spawn_key=(epoch,))
+            np.random.default_rng(seed).shuffle(order)
+        return order
 
     def _batch(self, rows: np.ndarray) -> Any:
         batch = jax.tree.map(lambda array: _take(array, rows), self._data)

@@ -1,0 +1,132 @@
+"""The posterior predictive distribution, and where its uncertainty comes from."""
+
+import functools
+import math
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+
+from probjax._checks import as_key, check_choice, check_count
+from probjax._pytree import Pytree
+from probjax.data._rows import count_rows
+from probjax.distributions import (
+    Bernoulli,
+    Categorical,
+    Distribution,
+    MixtureSameFamily,
+    kl_divergence,
+)
+from probjax.distributions._arithmetic import log_sum_exp
+from probjax.nn._state import copy_of
+from probjax.training._forward import Likelihood, check_likelihood, check_model, forward
+
+
+class Prediction(Pytree):
+    """What ``predict`` returns. Each part has one row for each row of the input.
+
+    Attributes:
+        distribution: The posterior predictive: a ``Categorical`` or ``Bernoulli`` for classes,
+            else a mixture with a component for each pass, or the likelihood's own for one pass.
+        aleatoric: The uncertainty that more data would not remove: the mean over passes of the
+            entropy for classes, in nats, else of the variance.
+        epistemic: The rest of the entropy or variance of ``distribution``, which comes from the
+            passes disagreeing.
+    """
+
+    distribution: Distribution
+    aleatoric: Array
+    epistemic: Array
+
+
+def predict(
+    model: nnx.Module,
+    x: Any,
+    likelihood: Likelihood,
+    *,
+    key: Array | None = None,
+    method: Literal["sample", "mean"] = "sample",
+    num_samples: int = 32,
+    batch_size: int = 1024,
+) -> Prediction:
+    """Predicts the targets of ``x``, in evaluation mode whatever the mode of ``model``.
+
+    Args:
+        model: A stochastic or plain module. It is left unchanged.
+        x: An array or a pytree of arrays, with one row for each example.
+        likelihood: A function from the model's output to the distribution of the targets.
+        key: Decides the draws. Every row meets the same weights. Optional for ``"mean"``.
+        method: ``"sample"`` averages over draws of the weights. ``"mean"`` is one pass at the
+            posterior mean, with no epistemic uncertainty.
+        num_samples: The number of draws.
+        batch_size: Rows to work on at a time, which bounds the memory used.
+    """
+    check_model(model, "predict")
+    check_likelihood(likelihood, "predict")
+    check_choice(method, ("sample", "mean"), "method", "predict")
+    check_count(num_samples, "num_samples", "predict")
+    check_count(batch_size, "batch_size", "predict")
+    rows = count_rows(x, "x")
+    if rows == 0:
+        raise ValueError("predict: x must not be empty, got 0 rows")
+    x = jax.tree.map(lambda a: a if isinstance(a, Array) else np.asarray(a), x)
+    model = copy_of(model)
+    model.eval()
+    if method == "mean":
+        model.set_attributes(use_mean=True, raise_if_not_found=False)
+        key, num_samples = jax.random.key(0) if key is None else key, 1
+    keys = jax.random.split(as_key(key, "predict"), num_samples)
+
+    # A likelihood with arrays inside, such as a learned noise, is traced along with the model.
+    graphdef, state = nnx.split((model, likelihood))
+    parts: list[Prediction] = []
+    for start in range(0, rows, batch_size):
+        batch = jax.tree.map(lambda a: a[start : start + batch_size], x)  # noqa: B023
+        parts.append(_predict_batch(graphdef, state, batch, keys))
+        jax.block_until_ready(parts[-2:-1])  # Or every batch would queue up on the device.
+    whole = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
+    return whole._replace(distribution=whole.distribution._replace(_paired=True))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _predict_batch(graphdef: Any, state: nnx.State, x: Any, keys: Array) -> Prediction:
+    def one_pass(key: Array) -> Distribution:
+        model, likelihood = nnx.merge(graphdef, state, copy=True)
+        d = forward(model, x, likelihood, key)[0]
+        if d.batch_shape[:1] != (rows := count_rows(x),):
+            raise ValueError(
+                f"predict: the batch shape of what likelihood returns must start with the {rows} "
+                f"rows of its input, got {d.batch_shape}"
+            )
+        return d.broadcast_to(d.batch_shape)
+
+    passes = jax.lax.map(one_pass, keys)  # In turn: one set of weights and activations at a time.
+    if isinstance(passes, Categorical | Bernoulli):
+        return _pool_classes(passes)
+    return _pool_values(passes)
+
+
+def _pool_classes(passes: Categorical | Bernoulli) -> Prediction:
+    pooled: Distribution
+    if passes.batch_shape[0] == 1:
+        return Prediction(passes[0], passes[0].entropy(), jnp.zeros_like(passes[0].entropy()))
+    wide = passes._prepare()[0]
+    if isinstance(wide, Categorical):
+        pooled = Categorical(logits=log_sum_exp(wide.logits, 0) - math.log(wide.batch_shape[0]))
+    else:
+        pooled = Bernoulli(logits=log_sum_exp(wide._log_p, 0) - log_sum_exp(wide._log_q, 0))
+    # The mutual information as a mean of KLs: a difference of entropies can round below zero.
+    return Prediction(pooled, wide.entropy().mean(0), kl_divergence(wide, pooled).mean(0))
+
+
+def _pool_values(passes: Distribution) -> Prediction:
+    count, *shape = passes.batch_shape
+    aleatoric, epistemic = passes.variance().mean(0), passes.mean().var(0)
+    if count == 1:
+        return Prediction(passes[0], aleatoric, epistemic)
+    components = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, len(shape)), passes)
+    mixing = Categorical(logits=jnp.zeros(count, aleatoric.dtype))
+    return Prediction(MixtureSameFamily(mixing, components), aleatoric, epistemic)

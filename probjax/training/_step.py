@@ -1,0 +1,140 @@
+"""One step of training, as a pure function."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+from jax import Array
+from jax.typing import ArrayLike
+
+from probjax._checks import as_key, drop_trailing_ones
+from probjax._pytree import Pytree, static
+from probjax.data._rows import count_rows
+from probjax.nn._state import copy_of, variables_of
+from probjax.training._forward import check_model
+from probjax.training._objectives import Context, Objective
+
+
+class TrainState(Pytree):
+    """A model in training, taken apart so that it passes cheaply through ``jit`` and ``scan``.
+
+    Attributes:
+        params: The ``nnx.Param`` variables, which the optimiser updates.
+        others: The other variables, such as the statistics of batch normalisation.
+        opt_state: The optimiser's state.
+        step: How many steps have been taken.
+    """
+
+    params: nnx.State
+    others: nnx.State
+    opt_state: Any
+    step: Array
+    graphdef: Any = static()
+    optimizer: optax.GradientTransformation = static()
+
+    @classmethod
+    def create(cls, model: nnx.Module, optimizer: optax.GradientTransformation) -> "TrainState":
+        """The state before the first step, with a copy of ``model`` in training mode."""
+        check_model(model, "TrainState.create")
+        if not isinstance(optimizer, optax.GradientTransformation):
+            raise TypeError(
+                "optimizer must be an Optax gradient transformation such as optax.adam(1e-3), "
+                f"got {optimizer!r}"
+            )
+        model = copy_of(model)
+        model.train()
+        graphdef, *variables = nnx.split(model, _is_trained, ...)
+        # A weak type would turn strong in the first step, and the second would compile again.
+        params, others = jax.tree.map(lambda x: jnp.asarray(x, jax.typeof(x).dtype), variables)
+        if not jax.tree.leaves(params):
+            raise ValueError(
+                f"model must have an nnx.Param to train, got a {type(model).__name__} with none"
+            )
+        return cls(params, others, optimizer.init(params), jnp.int32(0), graphdef, optimizer)
+
+    @property
+    def model(self) -> Any:
+        """A new module with the current values, in training mode."""
+        return nnx.merge(self.graphdef, self.params, self.others, copy=True)
+
+    def __repr__(self) -> str:
+        return f"TrainState(step={self.step})"
+
+
+def train_step(
+    state: TrainState,
+    batch: Any,
+    *,
+    objective: Objective,
+    key: Array,
+    dataset_size: ArrayLike,
+    weight: ArrayLike = 1.0,
+) -> tuple[TrainState, dict[str, Array]]:
+    """One update. Returns the new state, and the batch means of ``"loss"`` and the other metrics.
+
+    Args:
+        state: From ``TrainState.create`` or an earlier step.
+        batch: What the objective takes: arrays with one row for each example.
+        objective: Such as ``elbo(likelihood)``.
+        key: The step number is folded into it, so one key serves a whole run.
+        dataset_size: The number of rows in the whole data set.
+        weight: Multiplies the gradient. ``fit`` gives a short batch its share of a full one.
+    """
+    key = jax.random.fold_in(as_key(key, "train_step"), state.step)
+    context = Context(dataset_size=dataset_size, step=state.step)
+
+    def weighted_loss(params: nnx.State) -> tuple[Array, tuple[dict[str, Array], nnx.State]]:
+        model = state._replace(params=params).model
+        metrics = evaluate(objective, model, batch, key, context)
+        return metrics["loss"] * weight, (metrics, _carried(state.others, model))
+
+    grads, (metrics, others) = jax.grad(weighted_loss, has_aux=True)(state.params)
+    optimizer = optax.with_extra_args_support(state.optimizer)
+    updates, opt_state = optimizer.update(
+        grads, state.opt_state, state.params, value=metrics["loss"]
+    )
+    params = optax.apply_updates(state.params, updates)
+    return state._replace(
+        params=params, others=others, opt_state=opt_state, step=state.step + 1
+    ), metrics
+
+
+def evaluate(
+    objective: Objective, model: Any, batch: Any, key: Array, context: Context
+) -> dict[str, Array]:
+    """The batch means of an objective's metrics and of its ``"loss"``."""
+    result = objective(model, batch, key=key, context=context)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        raise TypeError(
+            f"objective must return (loss, dictionary of metrics), got {jax.tree.structure(result)}"
+        )
+    loss, metrics = result
+    shape = drop_trailing_ones(jnp.shape(loss))
+    if shape and shape != (rows := count_rows(batch, "batch"),):
+        raise ValueError(
+            f"objective must return a scalar loss or one for each of the {rows} rows, got shape "
+            f"{jnp.shape(loss)}. Sum over the other axes, and check that outputs and targets have "
+            "the same shape"
+        )
+    return {
+        name: jnp.mean(value, dtype=jnp.result_type(value, jnp.float32))
+        for name, value in {**metrics, "loss": loss}.items()
+    }
+
+
+def _is_trained(path: tuple[Any, ...], variable: Any) -> bool:
+    dtypes = (jax.typeof(leaf).dtype for leaf in jax.tree.leaves(variable))
+    return isinstance(variable, nnx.Param) and all(jnp.issubdtype(d, jnp.inexact) for d in dtypes)
+
+
+def _carried(old: nnx.State, model: nnx.Module) -> nnx.State:
+    """The model's values for the variables of ``old``, in their types, as a loop needs."""
+    new = variables_of(model)
+
+    def carry(path: tuple[Any, ...], variable: Any) -> Any:
+        return jax.tree.map(lambda a, b: jnp.asarray(b, a.dtype), variable, new[path])
+
+    return nnx.map_state(carry, old)
