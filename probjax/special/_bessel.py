@@ -1,12 +1,12 @@
 """The modified Bessel function of the first kind, of real order ``v >= 0``.
 
-Within a radius of the origin in ``r = hypot(v, x)`` we sum the power series, whose terms are all
-positive. Outside it we use Debye's uniform expansion, written in powers of ``1 / r`` rather than
-``1 / v`` so that it holds down to order 0.
+Within a radius of the origin in ``r = hypot(v, x)`` we use the power series, or Gauss's continued
+fraction for the ratio; their terms are all positive. Outside it we use Debye's uniform expansion,
+written in powers of ``1 / r`` rather than ``1 / v`` so that it holds down to order 0.
 """
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from probjax.special._coefficients import DEBYE
 from probjax.special._derivatives import derivative, forward_mode, with_partials
@@ -14,7 +14,7 @@ from probjax.special._elementary import log_quotient
 from probjax.special._elementwise import bits, elementwise, nan_unless
 from probjax.special._log_gamma import LOG_SQRT_2PI
 from probjax.special._poisson import log_poisson
-from probjax.special._polynomials import polynomial
+from probjax.special._polynomials import nested, polynomial
 
 _RADIUS = {32: 12, 64: 30}
 _SERIES_TERMS = {32: 20, 64: 48}
@@ -23,12 +23,8 @@ _DEBYE_TERMS = {32: 8, 64: 14}
 
 def _log_series(v: Array, x: Array) -> Array:
     """``log(I_v(x) gamma(v + 1) / (x / 2)**v)``."""
-
-    def nest(total: Array, k: Array) -> tuple[Array, None]:
-        return x * x / (4 * k * (v + k)) * (1 + total), None
-
-    orders = jnp.arange(_SERIES_TERMS[bits(x)], 0, -1, dtype=x.dtype)
-    return jnp.log1p(lax.scan(nest, jnp.zeros_like(x), orders)[0])
+    terms = _SERIES_TERMS[bits(x)]
+    return jnp.log1p(nested(lambda k, inner: x * x / (4 * k * (v + k)) * (1 + inner), terms, x))
 
 
 @with_partials(lambda r, v, x: v / r, lambda r, v, x: x / r)
@@ -67,11 +63,12 @@ def bessel_iv_ratio(order: Array, x: Array) -> Array:
 
     In ``d`` dimensions, order ``d / 2 - 1`` gives the length of a von Mises-Fisher mean.
     """
-    # The ratio is the slope of log(I_v(x) / x**v).
     v, r = order, _radius(order, x)
-    # Both are x / (r + v); the first has the accurate slope as it levels off at 1.
+    fraction = nested(lambda k, inner: x / (2 * (v + k) + x * inner), _SERIES_TERMS[bits(x)], x)
+    # Outside the radius, the ratio is the slope of Debye's log(I_v(x) / x**v). Both forms of its
+    # leading term are x / (r + v); the first keeps an accurate slope as it levels off at 1.
     leading = jnp.where(v < x, 1 - (v + v * (v / (r + x))) / (r + v), x / (r + v))
     debye = leading + derivative(_log_debye_correction, 1)(v, x)
-    value = jnp.where(r < _RADIUS[bits(x)], derivative(_log_series, 1)(v, x), debye)
+    value = jnp.where(r < _RADIUS[bits(x)], fraction, debye)
     limit = jnp.where(v < x, 1, jnp.where(x < v, 0, jnp.nan))
     return nan_unless((v >= 0) & (x >= 0), jnp.where(r == jnp.inf, limit, value))

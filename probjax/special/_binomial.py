@@ -9,10 +9,21 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.special._derivatives import with_partials
-from probjax.special._elementary import deviance, logits_to_probs, refine_log_ratio
+from probjax.special._derivatives import derivative, ignored, with_partials
+from probjax.special._elementary import (
+    deviance,
+    logistic_density,
+    logits_to_probs,
+    quotient,
+    refine_log_ratio,
+)
 from probjax.special._elementwise import elementwise, nan_unless
-from probjax.special._log_gamma import factorial_remainder, log_minus_digamma
+from probjax.special._log_gamma import (
+    digamma_difference,
+    digamma_excess,
+    factorial_remainder,
+    trigamma,
+)
 from probjax.special._proportion import Proportion, log_scaled
 
 _Constructor = Callable[[Array, Array, Array], Proportion]
@@ -20,33 +31,45 @@ _Constructor = Callable[[Array, Array, Array], Proportion]
 
 def _log_binomial(p: Proportion) -> Array:
     a, b, n = p.a, p.b, p.a + p.b
-    return (
+    value = (
         (factorial_remainder(n) - factorial_remainder(a) - factorial_remainder(b))
         - deviance(a, n * p.x, p.excess, -log_scaled(n, p.x, p.log_x, a))
         - deviance(b, n * p.y, -p.excess, -log_scaled(n, p.y, p.log_y, b))
     )
+    return jnp.where(jnp.isinf(a - b) & ~jnp.isnan(p.x), -jnp.inf, value)
 
 
 def log_kernel(p: Proportion) -> Array:
     """``log(x**a y**b / B(a, b))``."""
-    lopsided = p.a < p.b  # Dividing the larger shape keeps the product in range.
-    small, large = jnp.where(lopsided, p.a, p.b), jnp.where(lopsided, p.b, p.a)
-    return _log_binomial(p) + jnp.log(small / (1 + small / large))
+    small, large = jnp.minimum(p.a, p.b), jnp.maximum(p.a, p.b)
+    return _log_binomial(p) + jnp.log(small / (1 + small / large))  # log(a b / (a + b))
 
 
 def _is_valid(p: Proportion) -> Array:
     return (p.a >= 0) & (p.b >= 0) & (p.x >= 0) & (p.y >= 0)
 
 
+@with_partials(
+    lambda _, a, b, *rest: derivative(digamma_difference)(a, b),
+    lambda _, a, b, *rest: trigamma(a + b),
+    lambda score, *_: jnp.ones_like(score),
+    ignored,
+)
+def _log_plus_digammas(a: Array, b: Array, log_x: Array, centred_log: Array) -> Array:
+    """``log_x + digamma(a + b) - digamma(a)``, given ``log(x (a + b + 1) / (a + 1))`` precisely."""
+    return centred_log + digamma_excess(a, a + b, b)
+
+
 def _shape_score(p: Proportion) -> Array:
-    """``log(x) + digamma(a + b) - digamma(a)``."""
-    n = p.a + p.b
-    log = refine_log_ratio(log_scaled(n, p.x, p.log_x, p.a), -p.excess, p.a + n * p.x)
-    return nan_unless(_is_valid(p), log + (log_minus_digamma(p.a) - log_minus_digamma(n)))
+    """``log(x) + digamma(a + b) - digamma(a)``, whose large logarithms cancel near the mean."""
+    a1, n1 = p.a + 1, p.a + p.b + 1
+    rough = log_scaled(n1, p.x, p.log_x, a1)
+    centred_log = refine_log_ratio(rough, -p.excess - p.y, a1 + n1 * p.x)
+    return nan_unless(_is_valid(p), _log_plus_digammas(p.a, p.b, p.log_x, centred_log))
 
 
 def _count_score(p: Proportion) -> Array:
-    """``log(x) + digamma(a + b + 1) - digamma(a + 1)``, and like `xlogy` 0 at ``a = x = 0``."""
+    """``log(x) + digamma(a + b + 1) - digamma(a + 1)``; like `xlogy`, 0 at ``a = x = 0``."""
     score = _shape_score(p._replace(a=p.a + 1, excess=p.excess + p.y))
     return nan_unless(p.a >= 0, jnp.where((p.a == 0) & (p.log_x == -jnp.inf), 0, score))
 
@@ -63,13 +86,13 @@ def _shape_partials(
 def _probs_score(a: Array, b: Array, x: Array) -> Array:
     """The slope of ``a log(x) + b log(1 - x)``, in which a zero power contributes nothing."""
     below, above = jnp.where((a == 0) & (x == 0), 1, x), jnp.where((b == 0) & (x == 1), 1, 1 - x)
-    return nan_unless((x >= 0) & (x <= 1), a / below - b / above)
+    return nan_unless((x >= 0) & (x <= 1), quotient(a, below) - quotient(b, above))
 
 
 @with_partials(
     lambda _, a, b, logits: logits_to_probs(-logits),
     lambda _, a, b, logits: -logits_to_probs(logits),
-    lambda _, a, b, logits: -(a + b) * logits_to_probs(logits) * logits_to_probs(-logits),
+    lambda _, a, b, logits: -(a + b) * logistic_density(logits),
 )
 def _logits_score(a: Array, b: Array, logits: Array) -> Array:
     """The slope of ``a log(x) + b log(1 - x)`` in the logit of ``x``."""

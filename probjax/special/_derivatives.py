@@ -28,6 +28,11 @@ def derivative(function: Elementwise, index: int = 0) -> Elementwise:
     return partial
 
 
+def ignored(*args: Array) -> Array:
+    """The formula for an argument that only restates others more precisely."""
+    return jnp.zeros_like(args[0])
+
+
 def with_partials(*formulas: Elementwise | None) -> Callable[[Elementwise], Elementwise]:
     """Differentiates a function by one formula per argument, each called as ``(result, *args)``.
 
@@ -38,20 +43,17 @@ def with_partials(*formulas: Elementwise | None) -> Callable[[Elementwise], Elem
     def decorate(function: Elementwise) -> Elementwise:
         differentiable = jax.custom_jvp(function)
 
-        def partial(index: int, result: Array, args: Sequence[Array]) -> Array:
-            formula = formulas[index] if formulas else None
-            if formula is None:
-                return forward_mode(derivative(function, index))(*args)
-            return forward_mode(formula)(result, *args)
-
         def rule(args: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
-            result = differentiable(*args)
-            terms = [
-                partial(index, result, args) * tangent
-                for index, tangent in enumerate(tangents)
-                if not isinstance(tangent, SymbolicZero)
-            ]
-            return result, functools.reduce(jnp.add, terms)
+            result, terms = differentiable(*args), []
+            for index, tangent in enumerate(tangents):
+                formula = formulas[index] if formulas else None
+                if isinstance(tangent, SymbolicZero) or formula is ignored:
+                    continue
+                if formula is None:
+                    terms.append(forward_mode(derivative(function, index))(*args) * tangent)
+                else:
+                    terms.append(forward_mode(formula)(result, *args) * tangent)
+            return result, functools.reduce(jnp.add, terms or [jnp.zeros_like(result)])
 
         differentiable.defjvp(rule, symbolic_zeros=True)
         return differentiable

@@ -17,6 +17,12 @@ def expm1(x: Array) -> Array:
     return jnp.expm1(x)
 
 
+@with_partials(lambda _, a, b: 1 / b, lambda ratio, a, b: -ratio / b)
+def quotient(a: Array, b: Array) -> Array:
+    """``a / b``. JAX's own slope has the factor ``b**-2``, which overflows below 1e-19."""
+    return a / b
+
+
 @with_partials(lambda _, a, b: 1 / b, lambda _, a, b: -(a / b) / b)
 def relative_difference(a: Array, b: Array) -> Array:
     """``a / b - 1``, with a value that survives ``a ~ b`` and a slope that survives ``a << b``."""
@@ -111,8 +117,14 @@ def probs_to_logits(probs: Array) -> Array:
     return refine_log_ratio(jnp.log(probs / (1 - probs)), 2 * probs - 1, jnp.ones_like(probs))
 
 
+@with_partials(lambda density, logits: -density * jnp.tanh(logits / 2))
+def logistic_density(logits: Array) -> Array:
+    """``p (1 - p)``, with the complement computed afresh rather than by subtraction."""
+    return jax.nn.sigmoid(logits) * jax.nn.sigmoid(-logits)
+
+
 @elementwise
-@with_partials(lambda probs, logits: probs * logits_to_probs(-logits))
+@with_partials(lambda _, logits: logistic_density(logits))
 def logits_to_probs(logits: Array) -> Array:
     """``1 / (1 + exp(-logits))``, with a gradient that stays accurate once the value rounds to 1.
 

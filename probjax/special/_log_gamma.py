@@ -12,7 +12,12 @@ from jax import Array
 
 from probjax.special._coefficients import LGAMMA1P, STIRLING
 from probjax.special._derivatives import derivative, forward_mode, with_partials
-from probjax.special._elementary import deviance, log_quotient, refine_log_ratio
+from probjax.special._elementary import (
+    deviance,
+    log_quotient,
+    refine_log_ratio,
+    relative_difference,
+)
 from probjax.special._elementwise import bits, elementwise, nan_unless
 from probjax.special._polynomials import DecayingFit, polynomial
 
@@ -50,14 +55,14 @@ def factorial_remainder(n: Array) -> Array:
 @forward_mode
 def log_minus_digamma(x: Array) -> Array:
     """``log(x) - digamma(x)`` for ``x >= 0``; about ``1 / 2x`` for large ``x``."""
-    return jnp.where(x == 0, jnp.inf, 0.5 / x - _stirling_slope(x))
+    return nan_unless(x >= 0, jnp.where(x == 0, jnp.inf, 0.5 / x - _stirling_slope(x)))
 
 
 def _digamma(x: Array) -> Array:
     return jnp.log(x) - log_minus_digamma(x)
 
 
-def _trigamma(x: Array) -> Array:
+def trigamma(x: Array) -> Array:
     return 1 / x - derivative(log_minus_digamma)(x)
 
 
@@ -77,10 +82,16 @@ def log_rising_excess(x: Array, y: Array, d: Array) -> Array:
     return shifted - _log_step(x, y, d)
 
 
-def _digamma_difference(x: Array, y: Array, d: Array) -> Array:
+def digamma_excess(x: Array, y: Array, d: Array) -> Array:
+    """``digamma(y) - digamma(x) - log((y + 1) / (x + 1))``, relatively accurate."""
     x1, y1 = x + 1, y + 1
-    remainder = d * derivative(lambda shift: _stirling.secant(x1 + shift, y1 + shift))(0 * x)
-    return _log_step(x1, y1, d) + d / y1 / (2 * x1) + remainder + d / y / x
+    secant = derivative(lambda shift: _stirling.secant(x1 + shift, y1 + shift))(jnp.zeros_like(x))
+    reciprocals = jnp.where(d > x, 1 / x - 1 / y, d / y / x)
+    return d / y1 / (2 * x1) + d * secant + reciprocals
+
+
+def _digamma_difference(x: Array, y: Array, d: Array) -> Array:
+    return _log_step(x + 1, y + 1, d) + digamma_excess(x, y, d)
 
 
 def _is_valid(x: Array, y: Array) -> Array:
@@ -88,7 +99,7 @@ def _is_valid(x: Array, y: Array) -> Array:
 
 
 @elementwise
-@with_partials(None, lambda _, x, d: nan_unless(_is_valid(x, x + d), _trigamma(x + d)))
+@with_partials(None, lambda _, x, d: nan_unless(_is_valid(x, x + d), trigamma(x + d)))
 def digamma_difference(x: Array, d: Array) -> Array:
     """``digamma(x + d) - digamma(x)`` for ``x, x + d > 0``, relatively accurate for small ``d``."""
     value = jnp.where(d == jnp.inf, d, _digamma_difference(x, x + d, d))
@@ -111,9 +122,14 @@ def lgamma_difference(x: Array, d: Array) -> Array:
     return nan_unless(_is_valid(x, x + d), jnp.where(x + d == jnp.inf, limit, value))
 
 
+def _bregman_slope(a: Array, b: Array) -> Array:
+    """``(a - b) trigamma(a)``, as two factors that each level off for large ``a``."""
+    return relative_difference(b, a) * (a * derivative(log_minus_digamma)(a) - 1)
+
+
 @elementwise
 @with_partials(
-    lambda _, a, b: nan_unless(_is_valid(a, b), (a - b) * _trigamma(a)),
+    lambda _, a, b: nan_unless(_is_valid(a, b), _bregman_slope(a, b)),
     lambda _, a, b: nan_unless(_is_valid(a, b), _digamma_gap(a, b)),
 )
 def lgamma_bregman(a: Array, b: Array) -> Array:
@@ -134,7 +150,7 @@ def lgamma_bregman(a: Array, b: Array) -> Array:
     return nan_unless(_is_valid(a, b), jnp.where(jnp.isinf(d), jnp.inf, value))
 
 
-@with_partials(lambda _, a, b: -_trigamma(a), lambda _, a, b: _trigamma(b))
+@with_partials(lambda _, a, b: -trigamma(a), lambda _, a, b: trigamma(b))
 def _digamma_gap(a: Array, b: Array) -> Array:
     """``digamma(b) - digamma(a)``."""
     return _digamma_difference(a, b, b - a)

@@ -1,10 +1,10 @@
-"""Evaluation of polynomials and of the fits in `_coefficients`."""
+"""Evaluation of polynomials, of nested series and fractions, and of the fitted functions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from probjax.special._elementwise import bits
 
@@ -15,6 +15,15 @@ def polynomial(coefficients: Sequence[float | Array], x: Array) -> Array:
     for coefficient in coefficients[-2::-1]:
         total = total * x + coefficient
     return total
+
+
+def nested(level: Callable[[Array, Array], Array], depth: int, like: Array) -> Array:
+    """``level(1, level(2, ... level(depth, 0)))``: a series or a continued fraction.
+
+    Working from the innermost level outwards damps rounding errors.
+    """
+    levels = jnp.arange(depth, 0, -1, dtype=like.dtype)
+    return lax.scan(lambda inner, n: (level(n, inner), None), jnp.zeros_like(like), levels)[0]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.special._derivatives import with_partials
+from probjax.special._derivatives import ignored, with_partials
 from probjax.special._elementary import expm1mx, logits_to_probs
 
 
@@ -32,7 +32,8 @@ class Proportion(NamedTuple):
     @classmethod
     def from_logits(cls, a: Array, b: Array, logits: Array) -> Self:
         x, y = logits_to_probs(logits), logits_to_probs(-logits)
-        offset = y * (logits + expm1mx(logits)) / 2  # x - 1/2, keeping a small logit's digits.
+        # Rounding x to one half would lose the digits of a small logit.
+        offset = jnp.where(jnp.abs(logits) < 2, y * (logits + expm1mx(logits)) / 2, x - 0.5)
         return cls(
             a, b, x, y, _log_sigmoid(logits), _log_sigmoid(-logits), _excess(a, b, x, y, offset)
         )
@@ -58,7 +59,7 @@ def _log_sigmoid(logits: Array) -> Array:
 
 @with_partials(
     lambda _, n, x, log_x, k: 1 / n,
-    lambda _, n, x, log_x, k: jnp.zeros_like(x),
+    ignored,
     lambda _, n, x, log_x, k: jnp.ones_like(x),
     lambda _, n, x, log_x, k: -1 / k,
 )

@@ -12,15 +12,15 @@ are three regimes, each with a fixed number of terms:
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from probjax.special._coefficients import UNIFORM_EXPANSION
-from probjax.special._derivatives import derivative
 from probjax.special._elementary import atanh_remainder, log1mexp
 from probjax.special._elementwise import bits, nan_unless
 from probjax.special._normal import upper_hazard
-from probjax.special._polynomials import polynomial
+from probjax.special._polynomials import nested, polynomial
 
 # Shapes from which the uniform expansion serves, and how many standard deviations it covers.
 # Together they keep x within a factor of 2 of the mean, the range of `atanh_remainder`.
@@ -57,31 +57,23 @@ class Tail(NamedTuple):
             upper=jnp.where(empty, none_above, self.upper),
             log_mass=nan_unless(valid, jnp.where(empty, -jnp.inf, self.log_mass)),
             log_kernel=nan_unless(valid, jnp.where(empty, -jnp.inf, self.log_kernel)),
+            rate=nan_unless(valid, self.rate),
         )
 
 
 def power_series(a: Array, ratio: Callable[[Array], Array]) -> Array:
     """``a * sum(c[n] / (a + n) for n >= 1)``, where ``c[0] = 1`` and ``c[n] = ratio(n) c[n-1]``."""
-
-    def nest(total: Array, n: Array) -> tuple[Array, None]:
-        return ratio(n) * (1 / (a + n) + total), None
-
-    orders = jnp.arange(_SERIES_TERMS[bits(a)], 0, -1, dtype=a.dtype)
-    return a * lax.scan(nest, jnp.zeros_like(a), orders)[0]
+    return a * nested(lambda n, inner: ratio(n) * (1 / (a + n) + inner), _SERIES_TERMS[bits(a)], a)
 
 
 def continued_fraction(first: Array, terms: Callable[[Array], tuple[Array, Array]]) -> Array:
-    """``first + p[1] / (q[1] + p[2] / (q[2] + ...))``, where ``p[m], q[m] = terms(m)``.
+    """``first + p[1] / (q[1] + p[2] / (q[2] + ...))``, where ``p[m], q[m] = terms(m)``."""
 
-    It runs from the innermost level outwards, which damps rounding errors.
-    """
-
-    def nest(total: Array, m: Array) -> tuple[Array, None]:
+    def level(m: Array, inner: Array) -> Array:
         numerator, denominator = terms(m)
-        return numerator / (denominator + total), None
+        return numerator / (denominator + inner)
 
-    levels = jnp.arange(_FRACTION_DEPTH[bits(first)], 0, -1, dtype=first.dtype)
-    return first + lax.scan(nest, jnp.zeros_like(first), levels)[0]
+    return first + nested(level, _FRACTION_DEPTH[bits(first)], first)
 
 
 def deviance_curvature(k: Array, excess: Array) -> Array:
@@ -154,8 +146,11 @@ def root_partials(
 
     def in_shape(index: int) -> Callable[..., Array]:
         def formula(t: Array, *args: Array) -> Array:
-            tail = tail_at(*args[:shapes], t)
-            slope = derivative(lambda *args: tail_at(*args).log_mass, index)(*args[:shapes], t)
+            def log_mass(shape: Array) -> tuple[Array, Tail]:
+                tail = tail_at(*args[:index], shape, *args[index + 1 : shapes], t)
+                return tail.log_mass, tail
+
+            _, slope, tail = jax.jvp(log_mass, (args[index],), (jnp.ones_like(t),), has_aux=True)
             return jnp.where(jnp.isinf(t), 0, jnp.where(tail.upper, slope, -slope) / tail.rate)
 
         return formula
