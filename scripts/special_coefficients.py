@@ -1,7 +1,7 @@
 """Write ``probjax/special/_coefficients.py``. Run it from the repository's root.
 
 The fits interpolate at Chebyshev nodes, which is within a small factor of minimax. Their degrees
-leave room for two derivatives, since JAX differentiates the polynomials themselves.
+leave room for a few derivatives, since JAX differentiates the polynomials themselves.
 """
 
 from collections.abc import Callable, Sequence
@@ -113,7 +113,7 @@ def debye(terms: int) -> list[list[Fraction]]:
 def main() -> None:
     mp.mp.dps = 60
     tables = [
-        fit(stirling, {32: 11, 64: 20}),
+        fit(stirling, {32: 14, 64: 20}),
         fit(lgamma1p, {32: 11, 64: 22}),
         fit(hazard, {32: 15, 64: 28}),
         exact_table(
