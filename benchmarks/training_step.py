@@ -46,10 +46,10 @@ def by_hand(x, y):
 
     def loss(params, x, y, key):
         weights, kl = [], 0.0
-        for (loc, raw), part in zip(params, jax.random.split(key, len(params)), strict=True):
-            scale = jax.nn.softplus(raw)
+        for (loc, log_scale), part in zip(params, jax.random.split(key, len(params)), strict=True):
+            scale = jnp.exp(log_scale)
             weights.append(loc + scale * jax.random.normal(part, loc.shape))
-            kl += jnp.sum((scale**2 + loc**2 - 1) / 2 - jnp.log(scale))
+            kl += jnp.sum((scale**2 + loc**2 - 1) / 2 - log_scale)
         for i in range(0, len(weights), 2):
             x = (jax.nn.relu(x) if i else x) @ weights[i] + weights[i + 1]
         return optax.softmax_cross_entropy_with_integer_labels(x, y).mean() + kl / ROWS

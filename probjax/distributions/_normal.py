@@ -1,10 +1,9 @@
 import math
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probjax import special
+from probjax import samplers, special
 from probjax._checks import Shape
 from probjax.constraints import positive, real
 from probjax.distributions._arithmetic import divide
@@ -29,7 +28,7 @@ class Normal(Distribution):
         return divide(x - self.loc, self.scale)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
-        return self.loc + self.scale * jax.random.normal(key, shape, self.dtype)
+        return self.loc + self.scale * samplers.normal(key, shape, self.dtype)
 
     def _log_prob(self, x: Array) -> Array:
         z = self._standardize(x)

@@ -91,7 +91,7 @@ class Bayesian(nnx.Module):
 
     Attributes:
         loc: The posterior means, by name.
-        raw_scale: The posterior standard deviations are the softplus of these.
+        log_scale: The logs of the posterior standard deviations.
         point: The parameters that were not selected.
         state: Everything else, such as the statistics of batch normalisation.
         use_mean: Whether a call uses the posterior means instead of a draw.
@@ -109,10 +109,9 @@ class Bayesian(nnx.Module):
         weights = {leaf.name: jnp.asarray(leaf.value) for leaf in chosen}
         # An update of 1e-3 times a weight is lost in bfloat16, so the posterior is kept wider.
         locs = {n: w.astype(jnp.promote_types(w.dtype, jnp.float32)) for n, w in weights.items()}
-        raw_scale = init_scale + math.log(-math.expm1(-init_scale))
         self.loc = nnx.data({n: nnx.Param(w) for n, w in locs.items()})
-        self.raw_scale = nnx.data(
-            {n: nnx.Param(jnp.full_like(w, raw_scale)) for n, w in locs.items()}
+        self.log_scale = nnx.data(
+            {n: nnx.Param(jnp.full_like(w, math.log(init_scale))) for n, w in locs.items()}
         )
         self.priors = nnx.data({n: _Fixed(prior_for(prior, n, w)) for n, w in locs.items()})
         point, state = {}, {}
@@ -135,7 +134,7 @@ class Bayesian(nnx.Module):
 
     def posterior(self) -> dict[str, Normal]:
         """The distribution of each array of random weights, by name."""
-        scales = {name: jax.nn.softplus(raw) for name, raw in _values(self.raw_scale).items()}
+        scales = {name: jnp.exp(log) for name, log in _values(self.log_scale).items()}
         # Valid by construction, and too large to check at every step.
         return {n: Normal(w, scales[n], validate_args=False) for n, w in _values(self.loc).items()}
 
@@ -190,8 +189,8 @@ class Bayesian(nnx.Module):
         if first:
             losses = {name: loss for name, loss in losses.items() if not is_per_dataset(name)}
             return output, losses | {"weight_kl": jnp.zeros(())}
-        priors = self.prior()
-        kl = sum(weight_kl(q, priors[name], draws[name]) for name, q in posterior.items())
+        priors, log_scales = self.prior(), _values(self.log_scale)
+        kl = sum(weight_kl(q, log_scales[n], priors[n], draws[n]) for n, q in posterior.items())
         return output, losses | {"weight_kl": losses.get("weight_kl", jnp.zeros(())) + kl}
 
     def set_view(

@@ -17,6 +17,7 @@ from jax import Array
 from jax.extend import core
 from jax.extend.core import primitives
 
+from probjax import samplers
 from probjax.distributions import Normal
 
 
@@ -126,4 +127,4 @@ def _noisy_product(
     )
     # A row of zeros has no variance, and the square root no slope there.
     stddev = jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), 0)
-    return (mean + stddev * jax.random.normal(key, mean.shape, dtype)).astype(mean.dtype)
+    return (mean + stddev * samplers.normal(key, mean.shape, dtype)).astype(mean.dtype)

@@ -16,6 +16,7 @@ from probjax.distributions import (
     kl_divergence,
 )
 from probjax.distributions._distribution import check_distribution_type
+from probjax.distributions._normal import HALF_LOG_2PI
 
 Prior: TypeAlias = Distribution | Callable[[str, Array], Distribution]
 
@@ -73,10 +74,17 @@ def prior_for(prior: Prior | None, name: str, weights: Array) -> Distribution:
     return d
 
 
-def weight_kl(posterior: Normal, prior: Distribution, draw: Array) -> Array:
+def weight_kl(posterior: Normal, log_scale: Array, prior: Distribution, draw: Array) -> Array:
     """The KL of one array of weights: in closed form if there is one, else from ``draw``."""
+    if type(prior) is Normal:
+        # The general rule keeps each term's relative accuracy, which a sum does not need, and
+        # takes a logarithm that is known here. That would be a fifth of a training step.
+        prior = prior._prepare()[0]
+        spread = (posterior.loc - prior.loc) ** 2 + posterior.scale**2
+        return jnp.sum(spread * (0.5 / prior.scale**2) - log_scale + (jnp.log(prior.scale) - 0.5))
     q = Independent(posterior, len(prior.event_shape)) if prior.event_shape else posterior
     try:
         return kl_divergence(q, prior).sum()
     except NotImplementedError:
-        return -posterior.entropy().sum() - prior.log_prob(draw).sum()
+        entropy = jnp.sum(log_scale + HALF_LOG_2PI + 0.5)
+        return -entropy - prior.log_prob(draw).sum()

@@ -6,7 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from probjax import special
-from probjax._checks import Shape
+from probjax._checks import Shape, as_key
 
 _MAX_RATE = 2e9  # Leaves thousands of standard deviations below the largest int32.
 _SMALL_RATE = 10
@@ -20,7 +20,7 @@ def poisson(key: Array, rate: ArrayLike, shape: Shape | None = None) -> Array:
     rate = jnp.broadcast_to(jax.lax.stop_gradient(rate), rate.shape if shape is None else shape)
     valid = (rate >= 0) & (rate <= _MAX_RATE)
     small, large = valid & (rate < _SMALL_RATE), valid & (rate >= _SMALL_RATE)
-    small_key, large_key = jax.random.split(key)
+    small_key, large_key = jax.random.split(as_key(key, "poisson"))
     few = _count_arrivals(small_key, jnp.where(small, rate, 0))
     many = _transformed_rejection(large_key, jnp.where(large, rate, _SMALL_RATE), large)
     return jnp.select([small, large], [few, many], jnp.iinfo(jnp.int32).min)

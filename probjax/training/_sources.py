@@ -15,7 +15,7 @@ from probjax._checks import check_count
 from probjax.data import Loader
 from probjax.data._rows import count_rows
 
-_BLOCK_BYTES = 2**23  # Small beside any data set worth not copying.
+_BLOCK_BYTES = 2**24  # Small beside any data set worth not copying.
 _BLOCK_STEPS = 256
 
 
@@ -85,8 +85,7 @@ class Arrays:
 
     def _gather(self, rows: np.ndarray) -> Any:
         return jax.tree.map(
-            lambda x: _take(x, rows) if isinstance(x, Array) else jax.device_put(x[rows]),
-            self._data,
+            lambda x: _take(x, rows) if isinstance(x, Array) else _take_on_host(x, rows), self._data
         )
 
 
@@ -147,6 +146,17 @@ class Stream:
 
 _take = jax.jit(lambda x, rows: x[rows])
 _stack = jax.jit(jnp.stack)
+
+
+def _take_on_host(x: np.ndarray, rows: np.ndarray) -> Array:
+    if not x.flags.c_contiguous:  # `take` would first copy the whole array.
+        return jax.device_put(x[rows])
+    # On the CPU, JAX adopts a buffer that is aligned to 64 bytes instead of copying it.
+    size = rows.size * x[:1].nbytes
+    memory = np.empty(size + 64, np.uint8)
+    start = -memory.ctypes.data % 64
+    block = memory[start : start + size].view(x.dtype).reshape(rows.shape + x.shape[1:])
+    return jax.device_put(x.take(rows, axis=0, out=block, mode="clip"))
 
 
 def _layout(batch: Any) -> Any:

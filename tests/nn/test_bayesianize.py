@@ -31,7 +31,7 @@ def test_works_on_any_model(build, x, estimator):
     plain = build(nnx.Rngs(0))
     model = bayesianize(plain, init_scale=0.01, estimator=estimator)
     grads = jax.jit(jax.grad(lambda m: m(x, key=KEY)[0].std()))(model)
-    assert all(g.any() for n, g in nnx.as_pure(grads.raw_scale).items() if "bias" not in n)
+    assert all(g.any() for n, g in nnx.as_pure(grads.log_scale).items() if "bias" not in n)
 
     model.eval()
     plain.eval()
@@ -135,7 +135,7 @@ def test_only_parameters_take_gradients():
     model.eval()
     grads = jax.grad(loss)(model, X, KEY)
     assert not any(g.any() for g in jax.tree.leaves((grads.priors, grads.state)))
-    assert all(g.any() for g in jax.tree.leaves((grads.loc, grads.raw_scale, grads.point)))
+    assert all(g.any() for g in jax.tree.leaves((grads.loc, grads.log_scale, grads.point)))
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def test_gradients_agree_and_are_less_noisy():
 
     def gradients(model):
         grad = jax.grad(lambda m, key: jnp.mean((m(x, key=key)[0] - 1) ** 2))
-        return jax.jit(jax.vmap(lambda key: grad(model, key).raw_scale["params"][...]))(KEYS)
+        return jax.jit(jax.vmap(lambda key: grad(model, key).log_scale["params"][...]))(KEYS)
 
     local, weights = map(gradients, both(lambda w, x: x @ w))
     assert (abs(local.mean(0) - weights.mean(0)) < 5 * weights.std(0) / len(KEYS) ** 0.5).all()

@@ -1,0 +1,61 @@
+"""The code in the README, the docs, the examples and the notebooks runs."""
+
+import json
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import probjax as pj
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
+
+
+@pytest.fixture(autouse=True)
+def _scratch_folder_and_small_data(tmp_path, monkeypatch):
+    def stand_in(root=None, **options):
+        rng = np.random.default_rng(0)
+        x, y = rng.random((300, 28, 28, 1), np.float32), rng.integers(10, size=300, dtype=np.int32)
+        return (x[:256], y[:256]), (x[256:], y[256:])
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(pj.data, "fashion_mnist", stand_in)
+    monkeypatch.setattr(pj.data, "mnist", stand_in)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page):
+    namespace = {"__name__": page.stem}
+    for number, block in enumerate(blocks(page, "python"), 1):
+        exec(compile(block, f"{page.name}, block {number}", "exec"), namespace)
+    for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
+        assert (page.parent / link).exists()
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
+def test_notebook(path):
+    cells, namespace = json.loads(path.read_text("utf-8"))["cells"], {}
+    sources = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    assert sources
+    for source in sources:
+        exec(source.replace("plt.show()", "plt.close()"), namespace)
+
+
+def test_an_own_loop_carries_batch_statistics(capsys):
+    runpy.run_path(ROOT / "examples/own_loop.py")
+    assert float(capsys.readouterr().out.split()[-1]) > 0.93
+
+
+def test_classify_takes_fashion_mnist(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["classify.py", "--data", "fashion-mnist", "--epochs", "1"])
+    runpy.run_path(ROOT / "examples/classify.py", run_name="__main__")
+    assert "calibration error" in capsys.readouterr().out
+    assert Path("classify.png").read_bytes().startswith(b"\x89PNG")
