@@ -40,7 +40,7 @@ def _fraction_rate(p: Proportion) -> Array:
 def _tail(point: Proportion) -> Tail:
     large = jnp.minimum(point.a, point.b) >= _tails.LARGE_SHAPE[bits(point.a)]
     # Small shapes split at x = (a + 1) / (a + b + 2), where both fractions converge equally fast.
-    upper = point.excess < jnp.where(large, 0, point.x - point.y)
+    upper = _tails.is_upper(point.excess, jnp.where(large, 0, point.x - point.y))
     p = point.mirrored(upper)
     a, b, n = p.a, p.b, p.a + p.b
     kernel = log_kernel(p)

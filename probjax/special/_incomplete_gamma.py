@@ -42,7 +42,7 @@ def _fraction_rate(a: Array, x: Array, excess: Array, upper: Array) -> Array:
 def _tail(a: Array, x: Array, log_x: Array, log_x_over_a: Array, excess: Array) -> Tail:
     """`x` comes in every form that the regimes need precisely; ``excess = a - x``."""
     large = a >= _tails.LARGE_SHAPE[bits(a)]
-    upper = excess < jnp.where(large, 0, -1)
+    upper = _tails.is_upper(excess, jnp.where(large, 0, -1))
     log_kernel = _log_kernel(a, x, log_x_over_a, excess)
 
     sigma, distance = jnp.sqrt(a), jnp.where(upper, -excess, excess)

@@ -61,6 +61,16 @@ class Tail(NamedTuple):
         )
 
 
+def is_upper(excess: Array, seam: Array) -> Array:
+    """``excess < seam``, evaluated once.
+
+    XLA otherwise repeats the test in each fused kernel, with or without fused multiply-adds. On the
+    seam the copies can disagree, and one tail would be reported as the other. Older CPU compilers
+    drop the barrier too early, but do not repeat a function as costly as ``tanh``.
+    """
+    return lax.optimization_barrier(jnp.tanh(lax.stop_gradient(excess - seam)) < 0)
+
+
 def power_series(a: Array, ratio: Callable[[Array], Array]) -> Array:
     """``a * sum(c[n] / (a + n) for n >= 1)``, where ``c[0] = 1`` and ``c[n] = ratio(n) c[n-1]``."""
     return a * nested(lambda n, inner: ratio(n) * (1 / (a + n) + inner), _SERIES_TERMS[bits(a)], a)
