@@ -33,13 +33,12 @@ def describe(value: Any) -> str:
 
 def as_key(key: Any, caller: str) -> Array:
     """One typed PRNG key, from a typed or a legacy one."""
-    if isinstance(key, Array | np.ndarray):
-        if key.dtype == np.uint32 and key.ndim == 1:
-            return jax.random.wrap_key_data(jax.numpy.asarray(key))
-        if isinstance(key, Array) and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
-            if key.ndim == 0:
-                return key
-            raise ValueError(f"{caller}: key must be a single key, got {describe(key)}; use vmap")
+    if isinstance(key, Array | np.ndarray) and key.dtype == np.uint32 and key.ndim:
+        key = jax.random.wrap_key_data(jax.numpy.asarray(key))
+    if isinstance(key, Array) and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):
+        if key.ndim:
+            raise ValueError(f"{caller}: key must be a single key, got shape {key.shape}; use vmap")
+        return key
     raise TypeError(
         f"{caller}: key must be a PRNG key such as jax.random.key(0), got {describe(key)}"
     )
@@ -50,12 +49,19 @@ def as_shape(shape: int | Sequence[int]) -> Shape:
     return tuple(shape) if isinstance(shape, Sequence) else (operator.index(shape),)
 
 
-def check_count(value: Any, name: str, caller: str, minimum: int = 1) -> None:
-    """Raises unless ``value`` is an integer of at least ``minimum``."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
-        raise ValueError(
-            f"{caller}: {name} must be an integer of at least {minimum}, got {describe(value)}"
-        )
+def check_count(value: Any, name: str, caller: str, minimum: int = 1) -> int:
+    """``value``, which must be an integer of at least ``minimum``."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{caller}: {name} must be an integer, got {describe(value)}")
+    if int(value) < minimum:
+        raise ValueError(f"{caller}: {name} must be at least {minimum}, got {value}")
+    return int(value)
+
+
+def check_callable(subject: str, value: Any) -> None:
+    """Raises unless ``value`` can be called."""
+    if not callable(value):
+        raise TypeError(f"{subject} must be a function, got {value!r}")
 
 
 def check_choice(value: Any, choices: Sequence[str], name: str, caller: str) -> None:

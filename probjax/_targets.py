@@ -1,5 +1,7 @@
 """Matches targets to the distribution predicted for them, one to one."""
 
+from typing import TypeVar
+
 import jax
 from jax import Array
 
@@ -7,6 +9,13 @@ from probjax._checks import drop_trailing_ones
 from probjax.distributions._batched import Values, as_array
 from probjax.distributions._distribution import Distribution, check_distribution_type
 from probjax.distributions._validation import require
+
+_D = TypeVar("_D", bound=Distribution)
+
+
+def paired(d: _D) -> _D:
+    """``d``, with methods that match up a value's trailing axes of size 1 as well."""
+    return d._replace(_paired=True)
 
 
 def match_targets(d: Distribution, y: Values, caller: str) -> Array:

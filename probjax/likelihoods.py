@@ -1,10 +1,14 @@
-"""Functions from a model's output to the distribution of its targets. Any such function will do."""
+"""Functions from a model's output to the distribution of its targets. Any such function will do.
+
+Those here pair targets with rows: shapes ``(B,)`` and ``(B, 1)`` never broadcast to ``(B, B)``.
+"""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from probjax._targets import paired
 from probjax.distributions import Bernoulli, Categorical, Normal, Poisson
 
 __all__ = ["bernoulli", "categorical", "normal", "poisson"]
@@ -12,17 +16,17 @@ __all__ = ["bernoulli", "categorical", "normal", "poisson"]
 
 def categorical(output: ArrayLike) -> Categorical:
     """Class labels; the last axis of ``output`` holds the logits."""
-    return Categorical(logits=_widen(output))
+    return paired(Categorical(logits=_widen(output)))
 
 
 def bernoulli(output: ArrayLike) -> Bernoulli:
     """Targets of 0 or 1, one for each logit in ``output``."""
-    return Bernoulli(logits=_widen(output))
+    return paired(Bernoulli(logits=_widen(output)))
 
 
 def poisson(output: ArrayLike) -> Poisson:
     """Counts, one for each log-rate in ``output``."""
-    return Poisson(jnp.exp(_widen(output)))
+    return paired(Poisson(jnp.exp(_widen(output))))
 
 
 def normal(output: ArrayLike) -> Normal:
@@ -37,7 +41,7 @@ def normal(output: ArrayLike) -> Normal:
             f"and then the raw scales, got shape {output.shape}"
         )
     loc, raw_scale = jnp.split(output, 2, -1)
-    return Normal(loc, jax.nn.softplus(raw_scale) + 1e-6)
+    return paired(Normal(loc, jax.nn.softplus(raw_scale) + 1e-6))
 
 
 def _widen(output: ArrayLike) -> Array:

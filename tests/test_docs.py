@@ -50,12 +50,12 @@ def test_notebook(path):
 
 
 def test_an_own_loop_carries_batch_statistics(capsys):
-    runpy.run_path(ROOT / "examples/own_loop.py")
+    runpy.run_path(str(ROOT / "examples/own_loop.py"))
     assert float(capsys.readouterr().out.split()[-1]) > 0.93
 
 
 def test_classify_takes_fashion_mnist(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["classify.py", "--data", "fashion-mnist", "--epochs", "1"])
-    runpy.run_path(ROOT / "examples/classify.py", run_name="__main__")
+    runpy.run_path(str(ROOT / "examples/classify.py"), run_name="__main__")
     assert "calibration error" in capsys.readouterr().out
     assert Path("classify.png").read_bytes().startswith(b"\x89PNG")

@@ -20,6 +20,12 @@ def test_likelihoods_read_the_output_as_documented():
     assert pj.likelihoods.categorical(jnp.bfloat16(out)).log_prob(0).dtype == jnp.float32
 
 
+@pytest.mark.parametrize(("name", "width"), [("normal", 2), ("bernoulli", 1), ("categorical", 3)])
+def test_likelihoods_pair_targets_with_rows(name, width):
+    d = getattr(pj.likelihoods, name)(np.ones((8, width)))
+    assert d.log_prob(np.ones(8)).shape == d.log_prob(np.ones((8, 1))).shape == d.batch_shape
+
+
 def test_normal_needs_an_even_width():
     with pytest.raises(ValueError, match=r"even size.*\(4, 3\)"):
         pj.likelihoods.normal(np.ones((4, 3)))

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
-from probjax.data._checks import check_callable, check_integer
+from probjax._checks import as_key, check_callable, check_count
 from probjax.data._placement import check_device, place
 from probjax.data._prefetch import map_ahead
 from probjax.data._rows import count_rows
@@ -48,9 +48,9 @@ class Loader:
         device: "jax.Device | Sharding | None" = None,
     ) -> None:
         self._dataset_size = _check_data(data)
-        self._batch_size = check_integer("batch_size", batch_size, minimum=1)
-        self._num_workers = check_integer("num_workers", num_workers, minimum=0)
-        self._prefetch = check_integer("prefetch", prefetch, minimum=0)
+        self._batch_size = check_count(batch_size, "batch_size", "Loader")
+        self._num_workers = check_count(num_workers, "num_workers", "Loader", minimum=0)
+        self._prefetch = check_count(prefetch, "prefetch", "Loader", minimum=0)
         if transform is not None:
             check_callable("transform", transform)
         if device is not None:
@@ -61,7 +61,7 @@ class Loader:
                 f"of data, got {batch_size}"
             )
         self._data = data
-        self._seed = None if key is None else _seed(key)
+        self._seed = None if key is None else jax.random.key_data(as_key(key, "Loader")).tolist()
         self._transform = transform
         self._device = device
         unused = self._dataset_size % self._batch_size if drop_last else 0
@@ -84,7 +84,7 @@ class Loader:
 
     def epoch(self, n: int) -> Generator[Any, None, None]:
         """The batches of epoch `n`, whose order depends only on the key and `n`."""
-        order = self._order(check_integer("n", n, minimum=0))
+        order = self._order(check_count(n, "n", "Loader.epoch", minimum=0))
         rows = (order[start : start + self._batch_size] for start in self._starts)
         # With no thread and no transfer to overlap with, working ahead would only hold memory.
         overlaps = self._num_workers > 0 or self._device is not None
@@ -124,16 +124,3 @@ def _check_data(data: Any) -> int:
                 f"got {type(leaf).__name__}. Convert it with numpy.asarray."
             )
     return size
-
-
-def _seed(key: Any) -> list[int]:
-    try:
-        is_typed = jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
-        key = key if is_typed else jax.random.wrap_key_data(key)
-    except (AttributeError, TypeError):
-        raise TypeError(
-            f"key must be a random key, such as jax.random.key(0), got {key!r}"
-        ) from None
-    if key.shape:
-        raise ValueError(f"key must be a single key, got an array of keys of shape {key.shape}")
-    return jax.random.key_data(key).tolist()

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probjax.data._checks import check_callable, check_integer
+from probjax._checks import check_callable, check_count
 
 Transform = Callable[[Any], Any]
 
@@ -70,7 +70,7 @@ def resize(size: int | tuple[int, int], *, method: str = "linear") -> Transform:
     sides = size if isinstance(size, tuple | list) else (size, size)
     if len(sides) != 2:
         raise ValueError(f"resize: size must be a number or (height, width), got {size!r}")
-    height, width = (check_integer("resize: size", side, minimum=1) for side in sides)
+    height, width = (check_count(side, "size", "resize") for side in sides)
     kernel = jax.image.ResizeMethod.from_string(method)
 
     def resized(images: Any) -> jax.Array:

@@ -49,12 +49,22 @@ def as_array(value: Values, subject: str) -> Array:
     """An array of real numbers, concrete if ``value`` is, even in a function being traced."""
     try:
         with jax.ensure_compile_time_eval():
-            array = jnp.asarray(value)
+            array = jnp.asarray(_without_huge_integers(value))
     except (TypeError, ValueError) as error:
         raise TypeError(f"{subject} must be an array of real numbers, got {value!r}") from error
     if jnp.iscomplexobj(array) or jax.dtypes.issubdtype(array.dtype, jax.dtypes.extended):
         raise TypeError(f"{subject} must be an array of real numbers, got {array.dtype}")
     return array
+
+
+def _without_huge_integers(value: Any) -> Any:
+    """JAX wraps integers beyond 32 bits around in silence. As floats they keep their size."""
+    if isinstance(value, Array) or is_traced(value):
+        return value
+    host = np.asarray(value)
+    if host.dtype.kind in "iu" and not (host == host.astype(np.int32)).all():
+        return host.astype(float)
+    return value
 
 
 def widen(dtype: DTypeLike) -> np.dtype:

@@ -2,12 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from probjax._checks import Shape, as_key, as_shape, drop_trailing_ones
 from probjax._pytree import static
@@ -203,6 +204,10 @@ class Distribution(Batched):
 
     # What stands between the public methods and the hooks.
 
+    def _prepare(self, *dtypes: DTypeLike) -> tuple[Self, Array | None]:
+        d, ok = super()._prepare(*dtypes)
+        return d._replace(_paired=False), ok  # Formulas broadcast on purpose.
+
     def _no_formula(self, quantity: str) -> NotImplementedError:
         return NotImplementedError(f"{type(self).__name__} has no formula for {quantity}")
 
@@ -302,7 +307,8 @@ class Distribution(Batched):
         at_zero, at_one = ends if method == "icdf" else ends[::-1]
         x = getattr(d, f"_{method}")(jnp.where((p <= 0) | (p >= 1), 0.5, p))
         x = jnp.where(p == 0, at_zero, jnp.where(p == 1, at_one, x))
-        return spoil(spoil(x, unit_interval.check(p)), ok).astype(dtype)
+        x = spoil(spoil(x, unit_interval.check(p)), ok)
+        return x if support.is_discrete else x.astype(dtype)  # bfloat16 cannot count past 256.
 
     @_compiled("name", "own_shape")
     def _statistic(self, name: str, own_shape: Shape) -> Array:

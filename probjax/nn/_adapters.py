@@ -1,5 +1,6 @@
 """NNX modules around the other ways to write a model, so that one mechanism serves all."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,16 +9,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen, nnx
 
-from probjax.nn._signature import signature_of
-
-# Linen has no modes: by custom, `__call__` takes one of these. The value is that for training.
-_MODE_ARGUMENTS = {
-    "train": True,
-    "training": True,
-    "is_training": True,
-    "deterministic": False,
-    "use_running_average": False,
-}
+from probjax.nn._signature import mode_flags, open_parameters, signature_of
 
 
 def as_nnx(model: Any, params: Any) -> nnx.Module:
@@ -51,7 +43,7 @@ class Applied(nnx.Module):
         return _unwrap(self.params)
 
     @property
-    def __signature__(self) -> inspect.Signature:
+    def _call_signature(self) -> inspect.Signature:
         return signature_of(jax.tree_util.Partial(self.apply, None))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -69,27 +61,38 @@ class LinenModel(nnx.Module):
         others = {name: tree for name, tree in variables.items() if name != "params"}
         self.collections = nnx.data(_wrap(nnx.BatchStat, others))
         self.rngs = nnx.Rngs(0)
-        self.deterministic = False
+        self.deterministic: bool | None = None  # Until set, the module's own defaults hold.
 
     @property
     def variables(self) -> dict[str, Any]:
         return {"params": _unwrap(self.params), **_unwrap(self.collections)}
 
+    @property
+    def _call_signature(self) -> inspect.Signature:
+        return signature_of(self.module.__call__)
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        signature = signature_of(self.module.__call__)
-        given = signature.bind_partial(*args, **kwargs).arguments
-        for name, in_training in _MODE_ARGUMENTS.items():
-            if name in signature.parameters and name not in given:
-                kwargs[name] = in_training != self.deterministic
-        variables = self.variables
+        # Linen has no modes. By custom they are arguments of `__call__`, or fields.
+        module, flags = self.module, mode_flags(bool(self.deterministic))
+        unfilled = open_parameters(self, args, kwargs)
+        for name in flags.keys() & unfilled.keys():
+            if self.deterministic is not None or unfilled[name].default is inspect.Parameter.empty:
+                kwargs[name] = flags[name]
+        if self.deterministic is not None:
+            fields = {field.name for field in dataclasses.fields(module)}
+            modes: dict[str, Any] = {n: flags[n] for n in flags.keys() & fields - kwargs.keys()}
+            module = module.clone(**modes)
         # Linen draws from "params" for any stream that it is not given, dropout's too.
-        output, updated = self.module.apply(
-            variables, *args, **kwargs, rngs={"params": self.rngs()}, mutable=list(self.collections)
+        streams, mutable = {"params": self.rngs()}, list(self.collections)
+        output, updated = module.apply(
+            self.variables, *args, **kwargs, rngs=streams, mutable=mutable
         )
-        if not self.deterministic:
-            for name, tree in self.collections.items():
-                held = jax.tree.leaves(tree, is_leaf=_is_variable)
-                for variable, value in zip(held, jax.tree.leaves(updated[name]), strict=True):
+        for name, tree in self.collections.items():
+            held, values = jax.tree.leaves(tree, _is_variable), jax.tree.leaves(updated[name])
+            if not self.deterministic and len(held) == len(
+                values
+            ):  # `sow` appends: a log, no state.
+                for variable, value in zip(held, values, strict=True):
                     variable.set_value(value)
         return output
 

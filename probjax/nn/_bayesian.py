@@ -1,5 +1,6 @@
 """A posterior over the parameters of any model."""
 
+import inspect
 import math
 import numbers
 from collections.abc import Mapping
@@ -20,8 +21,8 @@ from probjax.nn._collect import call_layer
 from probjax.nn._local import call_with_local_noise
 from probjax.nn._priors import Prior, prior_for, weight_kl
 from probjax.nn._reuse import earlier_use, is_shared
-from probjax.nn._select import selector
-from probjax.nn._signature import spread
+from probjax.nn._select import choose
+from probjax.nn._signature import mode_flags, open_parameters, with_key
 from probjax.nn._state import variables_of, watch, write
 
 
@@ -68,13 +69,7 @@ def bayesianize(
             "is or holds such a block. Start from its mean_model()"
         )
     leaves = list(leaves_of(variables_of(model)))
-    candidates, is_selected = list(filter(_is_trainable, leaves)), selector(select)
-    chosen = [leaf for leaf in candidates if is_selected(leaf.path, leaf.variable)]
-    if not chosen:
-        raise ValueError(
-            "bayesianize: select must choose at least one of the model's parameters "
-            f"{[leaf.name for leaf in candidates]}, got {select!r}"
-        )
+    chosen = choose(model, list(filter(_is_trainable, leaves)), select)
     return Bayesian(Blueprint.of(model), leaves, chosen, prior, float(init_scale), estimator)
 
 
@@ -170,7 +165,7 @@ class Bayesian(nnx.Module):
             args, kwargs = inputs
             model = self._build(weights, _part(key, "streams"))
             changes = watch(model)
-            args = spread(model, args[0] if len(args) == 1 else args)
+            kwargs = kwargs | self._mode_arguments(args, kwargs)
             output, losses = call_layer(model, args, _part(key, "model"), **kwargs)
             return output, losses, {leaf.name: leaf.value for leaf in leaves_of(changes())}
 
@@ -201,6 +196,19 @@ class Bayesian(nnx.Module):
             self.deterministic = deterministic
         if use_running_average is not None:
             self.use_running_average = use_running_average
+
+    @property
+    def _call_signature(self) -> inspect.Signature:
+        return with_key(self._blueprint.signature)
+
+    def _mode_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, bool]:
+        """The mode, for a model that takes it as an argument such as ``train``."""
+        if self.deterministic is None:
+            return {}
+        flags = mode_flags(self.deterministic)
+        if self.use_running_average is not None:
+            flags["use_running_average"] = self.use_running_average
+        return {name: flags[name] for name in open_parameters(self, args, kwargs) if name in flags}
 
     def _build(self, weights: dict[str, Array], key: Array) -> Any:
         arrays = jax.lax.stop_gradient(_values(self.state)) | _values(self.point)

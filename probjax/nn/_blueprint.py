@@ -1,6 +1,7 @@
 """Takes a Flax model apart into named arrays, and puts it together again from others."""
 
 import dataclasses
+import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
+from probjax.nn._signature import signature_of
 from probjax.nn._state import reseed, variables_of
 
 
@@ -43,14 +45,15 @@ class _Slot:
 
 @dataclasses.dataclass(frozen=True)
 class Blueprint:
-    """Everything about a model but its arrays, tied weights included. Hashable, so static."""
+    """Everything about a model but its arrays, tied weights included."""
 
     name: str
     graphdef: Any = dataclasses.field(repr=False)
     slots: tuple[_Slot, ...] = dataclasses.field(repr=False)
+    signature: inspect.Signature = dataclasses.field(repr=False, compare=False)
 
     @classmethod
-    def of(cls, model: nnx.Module) -> "Blueprint":
+    def of(cls, model: Any) -> "Blueprint":
         slots = (
             _Slot(
                 path,
@@ -60,7 +63,7 @@ class Blueprint:
             )
             for path, variable in variables_of(model).items()
         )
-        return cls(type(model).__name__, nnx.graphdef(model), tuple(slots))
+        return cls(type(model).__name__, nnx.graphdef(model), tuple(slots), signature_of(model))
 
     def build(self, arrays: Mapping[str, Array], key: Array) -> Any:
         """A new model that holds ``arrays``, with random streams that start from ``key``."""

@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
+from flax import nnx
 from jax import Array
 from jax.extend.core import get_opaque_trace_state
 from jax.typing import ArrayLike
 
 from probjax.losses import Losses
-from probjax.nn._signature import signature_of, takes_key
+from probjax.nn._signature import signature_of, takes_key, with_key
 
 
 @dataclasses.dataclass
@@ -80,22 +81,29 @@ def collect_losses(f: Callable[..., Any]) -> Callable[..., tuple[Any, Losses]]:
     """
     if not callable(f):
         raise TypeError(f"collect_losses: f must be callable, got {f!r}")
-    signature = signature_of(f)
-    parameters = list(signature.parameters.values())
-    has_key = "key" in signature.parameters
-    passes_on = any(p.kind is p.VAR_KEYWORD for p in parameters)
+    if isinstance(f, nnx.Module):
+        return _Collecting(f)
 
     @functools.wraps(f, updated=())
     def collecting(*args: Any, **kwargs: Any) -> tuple[Any, Losses]:
-        if not (has_key or passes_on):
-            kwargs.pop("key", None)
         return _collect(f, args, kwargs)
 
-    if not has_key:
-        key = inspect.Parameter("key", inspect.Parameter.KEYWORD_ONLY, default=None)
-        parameters = sorted([*parameters, key], key=lambda p: p.kind)
-    collecting.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    collecting.__signature__ = with_key(signature_of(f))  # type: ignore[attr-defined]
     return collecting
+
+
+class _Collecting(nnx.Module):
+    """``collect_losses`` of a module. A function would hide its parameters from training."""
+
+    def __init__(self, module: Any) -> None:
+        self.module = module
+
+    @property
+    def _call_signature(self) -> inspect.Signature:
+        return with_key(signature_of(self.module))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> tuple[Any, Losses]:
+        return _collect(self.module, args, kwargs)
 
 
 def call_layer(
@@ -108,6 +116,8 @@ def call_layer(
 def _collect(
     f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any, Losses]:
+    if "key" not in signature_of(f).parameters:
+        kwargs = {name: value for name, value in kwargs.items() if name != "key"}
     collector = _Collector()
     token = _collector.set(collector)
     try:

@@ -64,6 +64,12 @@ class StochasticSequential(GraphModule):
                     "StochasticSequential: a layer must be another module or a function, "
                     f"got {layer!r}"
                 )
+            if (hidden := _hidden_module(layer)) is not None:
+                raise TypeError(
+                    "StochasticSequential: a layer must not be a method or a partial of a module, "
+                    f"whose parameters would never train, got one of {type(hidden).__name__}. "
+                    "Write a small module that holds it and makes the call"
+                )
         self.layers = self.layers + new
         self._keywords += (None,) * len(layers) + tuple(named_layers)
         return self
@@ -120,6 +126,15 @@ class StochasticSequential(GraphModule):
         return f"{type(self).__name__}({body}\n)" if body else f"{type(self).__name__}()"
 
     __str__ = __repr__
+
+
+def _hidden_module(layer: Any) -> nnx.Module | None:
+    while not isinstance(layer, nnx.Module | None):
+        links = (getattr(layer, name, None) for name in ("__self__", "__wrapped__", "func"))
+        layer = next((link for link in links if link is not None), None)
+        if isinstance(layer, nnx.Module):
+            return layer
+    return None
 
 
 def _summary(layer: _Layer) -> str:

@@ -6,9 +6,12 @@ from typing import Any
 
 
 def signature_of(f: Callable[..., Any]) -> inspect.Signature:
-    """That of ``f``, or ``(*args, **kwargs)`` where Python cannot tell."""
+    """That of ``f``, or ``(*args, **kwargs)`` where Python cannot tell.
+
+    A module that passes its arguments on to another says so with ``_call_signature``.
+    """
     try:
-        return inspect.signature(f)
+        return getattr(f, "_call_signature", None) or inspect.signature(f)
     except (TypeError, ValueError):
         return inspect.signature(lambda *args, **kwargs: None)
 
@@ -21,9 +24,34 @@ def takes_key(f: Callable[..., Any]) -> bool:
     return parameters["key"].kind is inspect.Parameter.KEYWORD_ONLY or "value" not in parameters
 
 
+def with_key(signature: inspect.Signature) -> inspect.Signature:
+    """``signature`` with a keyword-only ``key``, unless it has a parameter of that name."""
+    if "key" in signature.parameters:
+        return signature
+    key = inspect.Parameter("key", inspect.Parameter.KEYWORD_ONLY, default=None)
+    parameters = sorted([*signature.parameters.values(), key], key=lambda p: p.kind)
+    return signature.replace(parameters=parameters)
+
+
+def mode_flags(deterministic: bool) -> dict[str, bool]:
+    """The customary names for a mode that is passed as an argument, with their values."""
+    flags = dict.fromkeys(("train", "training", "is_training"), not deterministic)
+    return flags | dict.fromkeys(("deterministic", "use_running_average"), deterministic)
+
+
+def open_parameters(
+    f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> dict[str, inspect.Parameter]:
+    """The parameters of ``f`` that these arguments leave unfilled."""
+    parameters = signature_of(f).parameters
+    positional = [n for n, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    filled = {*positional[: len(args)], *kwargs}
+    return {name: p for name, p in parameters.items() if name not in filled}
+
+
 def spread(f: Callable[..., Any], x: Any) -> tuple[Any, ...]:
     """The positional arguments that pass ``x`` to ``f``: a tuple's items if it takes that many."""
-    if not isinstance(x, tuple):
+    if type(x) is not tuple:
         return (x,)
     try:
         signature_of(f).bind_partial(*x, **({"key": None} if takes_key(f) else {}))

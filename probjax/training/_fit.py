@@ -89,7 +89,13 @@ def fit(
     runner = Runner(state, objective, step_key, source.dataset_size)
 
     history: dict[str, list[float]] = {}
-    bar = tqdm(total=source.steps and source.steps * epochs, unit="step", disable=not progress)
+    bar = tqdm(
+        total=source.steps and source.steps * epochs,
+        unit="step",
+        disable=not progress,
+        mininterval=0.5,
+        smoothing=0.7,
+    )
     try:
         for epoch in range(epochs):
             bar.set_description(f"epoch {epoch + 1}/{epochs}", refresh=False)

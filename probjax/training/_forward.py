@@ -17,14 +17,17 @@ from probjax.nn._state import seeded
 Likelihood: TypeAlias = Callable[[Any], Distribution]
 
 
-def forward(model: Any, x: Any, likelihood: Likelihood, key: Array) -> tuple[Distribution, Losses]:
+def run_model(model: Any, x: Any, key: Array) -> tuple[Any, Losses]:
     """One pass of a stochastic or plain model, with all its noise taken from ``key``."""
     stream_key, key = jax.random.split(key)
     with seeded(model, stream_key) as stand_in:
-        output, losses = call_layer(stand_in, spread(stand_in, x), key)
+        return call_layer(stand_in, spread(stand_in, x), key)
+
+
+def apply_likelihood(likelihood: Likelihood, output: Any) -> Distribution:
     distribution = likelihood(output)
     check_distribution_type(distribution, "what likelihood returns")
-    return distribution, losses
+    return distribution
 
 
 def check_model(model: Any, caller: str) -> None:

@@ -18,7 +18,7 @@ from probjax.distributions._batched import as_array
 from probjax.distributions._validation import require
 from probjax.losses import per_example
 from probjax.nn._state import map_over_keys
-from probjax.training._forward import Likelihood, check_likelihood, forward
+from probjax.training._forward import Likelihood, apply_likelihood, check_likelihood, run_model
 
 
 class Context(Pytree):
@@ -45,9 +45,9 @@ def elbo(
 ) -> Objective:
     """The negative evidence lower bound of each example in a batch ``(x, y)``, in nats.
 
-    It is the negative log-likelihood of the row plus the model's losses, scaled as ``total_loss``
-    does. The metrics are the means of ``"nll"``, of each loss before ``kl_weight``, and for classes
-    of ``"accuracy"``.
+    It is the row's negative log-likelihood and per-example losses, each summed over any further
+    axes, plus its share of the ``weight_`` losses. The metrics are the means of ``"nll"``, of each
+    loss before ``kl_weight``, and for classes of ``"accuracy"``.
 
     Args:
         likelihood: A function from the model's output to the distribution of ``y``.
@@ -71,7 +71,8 @@ def elbo(
         weight = kl_weight(context.step) if callable(kl_weight) else kl_weight
 
         def one_pass(model: Any, key: Array) -> tuple[Array, dict[str, Array]]:
-            distribution, losses = forward(model, x, likelihood, key)
+            output, losses = run_model(model, x, key)
+            distribution = apply_likelihood(likelihood, output)
             targets = match_targets(distribution, y, "elbo")
             loss = -sum_rows(distribution.log_prob(targets))
             metrics = {"nll": loss.mean()}

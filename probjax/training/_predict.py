@@ -1,18 +1,16 @@
 """The posterior predictive distribution, and where its uncertainty comes from."""
 
-import functools
 import math
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from flax import nnx
 from jax import Array
 
 from probjax._checks import as_key, check_choice, check_count
 from probjax._pytree import Pytree
-from probjax.data._rows import count_rows
+from probjax._targets import paired
 from probjax.distributions import (
     Bernoulli,
     Categorical,
@@ -22,7 +20,14 @@ from probjax.distributions import (
 )
 from probjax.distributions._arithmetic import log_sum_exp
 from probjax.nn._state import copy_of
-from probjax.training._forward import Likelihood, check_likelihood, check_model, forward
+from probjax.training._forward import (
+    Likelihood,
+    apply_likelihood,
+    check_likelihood,
+    check_model,
+    run_model,
+)
+from probjax.training._sources import as_arrays
 
 
 class Prediction(Pytree):
@@ -69,10 +74,7 @@ def predict(
     check_choice(method, ("sample", "mean"), "method", "predict")
     check_count(num_samples, "num_samples", "predict")
     check_count(batch_size, "batch_size", "predict")
-    rows = count_rows(x, "x")
-    if rows == 0:
-        raise ValueError("predict: x must not be empty, got 0 rows")
-    x = jax.tree.map(lambda a: a if isinstance(a, Array) else np.asarray(a), x)
+    x, rows = as_arrays(x, "x")
     model = copy_of(model)
     model.eval()
     if method == "mean":
@@ -80,30 +82,34 @@ def predict(
         key, num_samples = jax.random.key(0) if key is None else key, 1
     keys = jax.random.split(as_key(key, "predict"), num_samples)
 
-    # A likelihood with arrays inside, such as a learned noise, is traced along with the model.
-    graphdef, state = nnx.split((model, likelihood))
+    split = nnx.split(model)
     parts: list[Prediction] = []
     for start in range(0, rows, batch_size):
         batch = jax.tree.map(lambda a: a[start : start + batch_size], x)  # noqa: B023
-        parts.append(_predict_batch(graphdef, state, batch, keys))
+        # The likelihood stays outside `jit`, whose cache would freeze the values it closes over.
+        passes = jax.vmap(lambda out: apply_likelihood(likelihood, out))(_run(*split, batch, keys))
+        if passes.batch_shape[1:2] != (size := min(batch_size, rows - start),):
+            raise ValueError(
+                f"predict: the batch shape of what likelihood returns must start with the {size} "
+                f"rows of its input, got {passes.batch_shape[1:]}"
+            )
+        parts.append(_pool(passes))
         jax.block_until_ready(parts[-2:-1])  # Or every batch would queue up on the device.
     whole = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
-    return whole._replace(distribution=whole.distribution._replace(_paired=True))
+    return whole._replace(distribution=paired(whole.distribution))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _predict_batch(graphdef: Any, state: nnx.State, x: Any, keys: Array) -> Prediction:
-    def one_pass(key: Array) -> Distribution:
-        model, likelihood = nnx.merge(graphdef, state, copy=True)
-        d = forward(model, x, likelihood, key)[0]
-        if d.batch_shape[:1] != (rows := count_rows(x),):
-            raise ValueError(
-                f"predict: the batch shape of what likelihood returns must start with the {rows} "
-                f"rows of its input, got {d.batch_shape}"
-            )
-        return d.broadcast_to(d.batch_shape)
+@jax.jit
+def _run(graphdef: Any, state: nnx.State, x: Any, keys: Array) -> Any:
+    """The model's output for each key, in turn: one set of weights and activations at a time."""
+    return jax.lax.map(
+        lambda key: run_model(nnx.merge(graphdef, state, copy=True), x, key)[0], keys
+    )
 
-    passes = jax.lax.map(one_pass, keys)  # In turn: one set of weights and activations at a time.
+
+@jax.jit
+def _pool(passes: Distribution) -> Prediction:
+    passes = passes.broadcast_to(passes.batch_shape)
     if isinstance(passes, Categorical | Bernoulli):
         return _pool_classes(passes)
     return _pool_values(passes)

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import nnx
 from jax import Array
 
 from probjax.nn._blueprint import leaves_of
@@ -26,7 +27,7 @@ class NonFiniteLossError(FloatingPointError):
 
     Attributes:
         step: How many steps had succeeded.
-        terms: The names of the metrics, or else of the parameters, that were not finite.
+        terms: The names of the metrics, or else of the variables, that were not finite.
         model: The last good model, in evaluation mode.
         history: The metrics of the finished epochs.
     """
@@ -122,7 +123,7 @@ class Runner:
             if not np.isfinite(again[1]["loss"]):
                 self.state = earlier
         if np.isfinite(metrics["loss"]):
-            leaves = leaves_of(variables_of(after.params))
+            leaves = leaves_of(variables_of(_learned(after)))
             terms = [leaf.name for leaf in leaves if not jnp.isfinite(leaf.value).all()]
             fault = f"the loss is finite, but its gradient or the update made {terms} non-finite"
         else:
@@ -135,6 +136,10 @@ class Runner:
         error = NonFiniteLossError(f"fit stopped at step {step}: {fault}. {advice}")
         error.step, error.terms = step, tuple(terms)
         return error
+
+
+def _learned(state: TrainState) -> nnx.State:
+    return nnx.merge_state(state.params, nnx.filter_state(state.others, nnx.BatchStat))
 
 
 def _for_evaluation(state: TrainState) -> Any:
@@ -164,5 +169,5 @@ def _run_steps(
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(take, start, state)[1])
     state, metrics = jax.lax.fori_loop(start, start + count, body, (state, zeros))
     # NaN and infinity outlast later steps, so one look at the end sees a fault in any of them.
-    finite = [jnp.isfinite(x).all() for x in jax.tree.leaves((metrics["loss"], state.params))]
+    finite = [jnp.isfinite(x).all() for x in jax.tree.leaves((metrics["loss"], _learned(state)))]
     return state, metrics, jnp.stack(finite).all()

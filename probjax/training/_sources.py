@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import jax
@@ -15,7 +15,9 @@ from probjax._checks import check_count
 from probjax.data import Loader
 from probjax.data._rows import count_rows
 
-_BLOCK_BYTES = 2**24  # Small beside any data set worth not copying.
+# Small beside any data set worth not copying. An accelerator's steps are so short that it needs
+# more of them to outweigh the cost of a call.
+_HOST_BLOCK_BYTES, _DEVICE_BLOCK_BYTES = 2**24, 2**28
 _BLOCK_STEPS = 256
 
 
@@ -35,11 +37,8 @@ def as_source(
     if dataset_size is not None:
         check_count(dataset_size, "dataset_size", "fit")
     if isinstance(data, list | tuple):
-        all_batches = bool(data) and all(isinstance(b, tuple | list | Mapping) for b in data)
-        if isinstance(data, list) and (all_batches or dataset_size):
+        if data and (isinstance(data, list) or dataset_size) and _are_batches(data, dataset_size):
             return Stream(data, dataset_size or sum(count_rows(b, name) for b in data), name)
-        if all_batches and dataset_size:
-            return Stream(data, dataset_size, name)
     elif jax.tree_util.all_leaves([data]) and not hasattr(data, "__array__"):
         if not isinstance(data, Iterable) or isinstance(data, str):
             raise TypeError(f"fit: {name} must be arrays or an iterable of batches, got {data!r}")
@@ -47,12 +46,24 @@ def as_source(
     return Arrays(data, batch_size, dataset_size, key, name)
 
 
+def _are_batches(items: Sequence[Any], dataset_size: int | None) -> bool:
+    """Tells ``[batch, batch]`` from ``[x, y]``. Bare arrays need to be alike, and a size."""
+    if all(isinstance(item, tuple | list | Mapping) for item in items):
+        return True
+    kinds = {(getattr(x, "shape", ())[1:], getattr(x, "dtype", None)) for x in items}
+    return isinstance(items, list) and dataset_size is not None and len(kinds) == 1
+
+
 def as_arrays(tree: Any, name: str) -> tuple[Any, int]:
     """A pytree of NumPy or JAX arrays, none of them copied, and their number of rows."""
     rows = count_rows(tree, name)
     if rows == 0:
         raise ValueError(f"{name} must not be empty, got 0 rows")
-    return jax.tree.map(lambda x: x if isinstance(x, Array) else np.asarray(x), tree), rows
+    tree = jax.tree.map(lambda x: x if isinstance(x, Array) else np.asarray(x), tree)
+    for path, x in jax.tree.leaves_with_path(tree):
+        if isinstance(x, np.ndarray) and x.dtype.kind in "OSUTMm":
+            raise TypeError(f"{name}{jax.tree_util.keystr(path)} must hold numbers, got {x.dtype}")
+    return tree, rows
 
 
 class Arrays:
@@ -169,7 +180,8 @@ def _nbytes(tree: Any) -> int:
 
 
 def _capacity(batch_bytes: int) -> int:
-    return max(1, min(_BLOCK_STEPS, _BLOCK_BYTES // max(batch_bytes, 1)))
+    budget = _HOST_BLOCK_BYTES if jax.default_backend() == "cpu" else _DEVICE_BLOCK_BYTES
+    return max(1, min(_BLOCK_STEPS, budget // max(batch_bytes, 1)))
 
 
 def _nearest(x: Any) -> Any:

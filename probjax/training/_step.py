@@ -39,7 +39,7 @@ class TrainState(Pytree):
     def create(cls, model: nnx.Module, optimizer: optax.GradientTransformation) -> "TrainState":
         """The state before the first step, with a copy of ``model`` in training mode."""
         check_model(model, "TrainState.create")
-        if not isinstance(optimizer, optax.GradientTransformation):
+        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
             raise TypeError(
                 "optimizer must be an Optax gradient transformation such as optax.adam(1e-3), "
                 f"got {optimizer!r}"
@@ -81,7 +81,8 @@ def train_step(
         objective: Such as ``elbo(likelihood)``.
         key: The step number is folded into it, so one key serves a whole run.
         dataset_size: The number of rows in the whole data set.
-        weight: Multiplies the gradient. ``fit`` gives a short batch its share of a full one.
+        weight: Scales the gradient and the change in batch statistics. ``fit`` gives a short batch
+            its share of a full one.
     """
     key = jax.random.fold_in(as_key(key, "train_step"), state.step)
     context = Context(dataset_size=dataset_size, step=state.step)
@@ -89,7 +90,7 @@ def train_step(
     def weighted_loss(params: nnx.State) -> tuple[Array, tuple[dict[str, Array], nnx.State]]:
         model = state._replace(params=params).model
         metrics = evaluate(objective, model, batch, key, context)
-        return metrics["loss"] * weight, (metrics, _carried(state.others, model))
+        return metrics["loss"] * weight, (metrics, _carried(state.others, model, weight))
 
     grads, (metrics, others) = jax.grad(weighted_loss, has_aux=True)(state.params)
     optimizer = optax.with_extra_args_support(state.optimizer)
@@ -130,11 +131,18 @@ def _is_trained(path: tuple[Any, ...], variable: Any) -> bool:
     return isinstance(variable, nnx.Param) and all(jnp.issubdtype(d, jnp.inexact) for d in dtypes)
 
 
-def _carried(old: nnx.State, model: nnx.Module) -> nnx.State:
+def _carried(old: nnx.State, model: nnx.Module, weight: ArrayLike) -> nnx.State:
     """The model's values for the variables of ``old``, in their types, as a loop needs."""
     new = variables_of(model)
 
     def carry(path: tuple[Any, ...], variable: Any) -> Any:
-        return jax.tree.map(lambda a, b: jnp.asarray(b, a.dtype), variable, new[path])
+        def update(before: Array, after: Array) -> Array:
+            if isinstance(variable, nnx.BatchStat) and jnp.issubdtype(before.dtype, jnp.inexact):
+                after += (after - before) * (jnp.asarray(weight) - 1)
+            return jnp.asarray(after, before.dtype)
+
+        if len(jax.tree.leaves(variable)) != len(jax.tree.leaves(new[path])):
+            return variable  # `sow` appends: a log, not state.
+        return jax.tree.map(update, variable, new[path])
 
     return nnx.map_state(carry, old)

@@ -261,6 +261,11 @@ def test_precision_follows_the_inputs():
         assert pj.Normal(np.float32(0), 1.0).log_prob(1.0).dtype == jnp.float32
 
 
+def test_large_integers_keep_their_size():
+    assert pj.Normal(np.array([3_000_000_000]), 1).mean() == pj.Poisson(3_000_000_000).mean() == 3e9
+    assert pj.Categorical(logits=jnp.zeros(1000, jnp.bfloat16)).icdf(1.0) == 999
+
+
 def test_legacy_keys_give_the_same_draws():
     assert pj.Normal().sample(jax.random.PRNGKey(0)) == pj.Normal().sample(KEY)
 

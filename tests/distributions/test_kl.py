@@ -89,7 +89,7 @@ def test_bad_pairs_raise():
         pj.kl_divergence(pj.Independent(pj.Normal([0.0]), 1), pj.Normal())
     with pytest.raises(ValueError, match="same number of classes, got 1 and 2"):
         pj.kl_divergence(pj.Categorical(probs=[1]), pj.Categorical(probs=[1, 1]))
-    with pytest.raises(ValueError, match="num_samples must be an integer of at least 1, got 0"):
+    with pytest.raises(ValueError, match="num_samples must be at least 1, got 0"):
         pj.empirical_kl(pj.Normal(), mixture, key=KEY, num_samples=0)
 
 

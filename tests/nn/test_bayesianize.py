@@ -213,6 +213,44 @@ def test_linen_module(estimator):
     assert_allclose(model(X, key=KEY)[0], net.apply(variables, X, train=False), atol=0.02)
 
 
+class ModeAsArgument(nnx.Module):
+    def __init__(self):
+        self.w = nnx.Param(jnp.zeros(()))
+
+    def __call__(self, x, train=False):
+        return self.w[...] + train
+
+
+class LinenModeAsArgument(linen.Module):
+    @linen.compact
+    def __call__(self, x, train=False):
+        self.sow("log", "input", x)
+        return self.param("w", linen.initializers.zeros, ()) + train
+
+
+class LinenModeAsField(linen.Module):
+    training: bool = False
+
+    @linen.compact
+    def __call__(self, x):
+        return self.param("w", linen.initializers.zeros, ()) + self.training
+
+
+@pytest.mark.parametrize("kind", [ModeAsArgument, LinenModeAsArgument, LinenModeAsField])
+def test_a_mode_that_the_model_holds_itself_follows_train_and_eval(kind):
+    model = bayesianize(kind(), params=None if kind is ModeAsArgument else kind().init(KEY, X))
+    modes = []
+    for switch in (lambda: None, model.train, model.eval):
+        switch()
+        modes.append(round(float(model((X, X), key=KEY)[0])))  # The tuple stays one argument.
+    assert modes == [0, 1, 0]
+
+
+def test_select_finds_a_tied_weight_by_any_of_its_names():
+    model = bayesianize(Tied(nnx.Rngs(0)), select=["readout", "second/kernel"])
+    assert set(model.posterior()) == {"embed/embedding", "first/kernel"}
+
+
 def test_apply_function():
     def apply(params, x, shift=0.0):
         return x @ params[0]["w"] + params[1] + shift
@@ -231,6 +269,7 @@ def test_apply_function():
         ({"init_scale": 0.0}, ValueError, "init_scale must be positive and finite, got 0.0"),
         ({"estimator": "flipout"}, ValueError, "'weights' or 'local', got 'flipout'"),
         ({"select": "head"}, ValueError, r"'layers/0/bias'.*got 'head'"),
+        ({"select": ["layers/0", "layer/2"]}, ValueError, "got 'layer/2'"),
         ({"select": 3}, TypeError, "select must be"),
         ({"prior": 1.0}, TypeError, "prior of 'layers/0/bias' must be a probjax distribution"),
         ({"prior": pj.Poisson(1.0)}, ValueError, "must cover all real numbers"),

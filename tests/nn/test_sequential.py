@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -80,6 +82,16 @@ def test_bad_use_raises_and_changes_nothing():
         model["tail"]
     with pytest.raises(TypeError, match="key must be a PRNG key"):
         model(X, key=None)
+
+
+def test_a_module_is_never_hidden_from_training():
+    layer = nnx.Linear(3, 2, rngs=nnx.Rngs(0))
+    model = StochasticSequential(collect_losses(layer))
+    assert len(jax.tree.leaves(nnx.state(model, nnx.Param))) == 2
+    assert_array_equal(model(X, key=KEY)[0], layer(X))
+    for hidden in (layer.__call__, functools.partial(layer), collect_losses(layer.__call__)):
+        with pytest.raises(TypeError, match=r"never train, got one of Linear"):
+            model.add(hidden)
 
 
 def test_tuples_are_spread_or_passed_whole():

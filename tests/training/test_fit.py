@@ -1,4 +1,6 @@
+import collections
 import re
+import tracemalloc
 
 import jax
 import jax.numpy as jnp
@@ -138,6 +140,22 @@ def test_carries_batch_statistics_and_returns_an_evaluation_model(wrap):
     assert all(getattr(m, "deterministic", True) for _, m in nnx.iter_modules(result.model))
 
 
+def test_a_short_last_batch_moves_the_statistics_by_its_share():
+    result = fit(normalised(nnx.Rngs(0)), data=[(X[:40], Y[:40]), (X[40:41], Y[40:41])], epochs=1)
+    expected = (0.9 + 0.1 * X[:40].var(0)) * (1 - 0.1 / 40)
+    assert_allclose(result.model.layers[0].var[...], expected, rtol=1e-5)
+
+
+def test_takes_named_tuples_lists_and_accumulating_optimisers():
+    Inputs = collections.namedtuple("Inputs", "a b")
+    model = pj.nn.bayesianize(lambda w, x: (x.a - x.b) @ w, params=normal(3, 2))
+    optimizer = optax.MultiSteps(optax.sgd(0.1), 2)
+    result = fit(
+        model, data=[Inputs(X, 0 * X), Y], optimizer=optimizer, dataset_size=50, batch_size=25
+    )
+    assert result.history["nll"][1] < result.history["nll"][0]
+
+
 def test_learns_and_reports(capsys):
     options = {"optimizer": optax.adam(0.05), "validation_data": (X[:21], Y[:21]), "progress": True}
     result = fit(
@@ -153,16 +171,13 @@ def test_learns_and_reports(capsys):
 
 
 def test_reads_a_memory_map_a_block_at_a_time(tmp_path):
-    sizes = []
-
-    data = np.memmap(tmp_path / "rows", np.float32, "w+", shape=(40_000, 256))
-
-    def objective(model, batch, *, key, context):
-        sizes.append(max(a.nbytes for a in jax.live_arrays() if a.shape[-1:] == (256,)))
-        return model.w[...] * batch.sum(1), {}
-
-    fit(Vector(), objective, data, epochs=1, batch_size=100)
-    assert 0 < max(sizes) < data.nbytes / 4 or jax.default_backend() != "cpu"
+    data = np.memmap(tmp_path / "rows", np.float32, "w+", shape=(200_000, 256))
+    tracemalloc.start()  # Sees NumPy's allocations.
+    try:
+        fit(Vector(), lambda m, x, **_: (m.w[...] * x.sum(1), {}), data, epochs=1, batch_size=100)
+        assert tracemalloc.get_traced_memory()[1] < data.nbytes / 2
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize(
@@ -173,6 +188,7 @@ def test_reads_a_memory_map_a_block_at_a_time(tmp_path):
         ({"data": Batches([]), "dataset_size": 5}, ValueError, "data must not be empty"),
         ({"data": Batches([(X, Y)])}, ValueError, "needs dataset_size"),
         ({"data": iter([(X, Y)]), "dataset_size": 50}, TypeError, "once for each epoch"),
+        ({"data": (X, Y.astype(str))}, TypeError, r"data\[1\] must hold numbers"),
         ({"data": X}, TypeError, r"pair \(x, y\)"),
         ({"data": (X, Y + 1)}, ValueError, r"label out of range.*in \[0, 1\], got 2"),
         ({"data": (X, Y - 1)}, ValueError, "label out of range.*got -1"),
@@ -180,8 +196,8 @@ def test_reads_a_memory_map_a_block_at_a_time(tmp_path):
         ({"validation_data": (X, Y + 1)}, ValueError, "(?s)label out of range.*validation_data"),
         ({"validation_data": (X, Y[1:])}, ValueError, "validation_data must have the same"),
         ({"key": None}, TypeError, "key must be a PRNG key"),
-        ({"batch_size": 0}, ValueError, "batch_size must be an integer of at least 1, got 0"),
-        ({"epochs": 1.5}, ValueError, "epochs must be an integer"),
+        ({"batch_size": 0}, ValueError, "batch_size must be at least 1, got 0"),
+        ({"epochs": 1.5}, TypeError, "epochs must be an integer"),
         ({"optimizer": optax.adam}, TypeError, "optimizer must be an Optax"),
         ({"model": jnp.sin}, TypeError, "model must be a flax.nnx.Module"),
         ({"model": nnx.Dropout(0.5)}, ValueError, "nnx.Param to train"),

@@ -55,14 +55,30 @@ def test_targets_are_paired_with_rows(likelihood, method):
 def test_the_batch_size_bounds_the_work_and_changes_nothing():
     rows = []
 
-    def likelihood(logits):
-        rows.append(len(logits))
-        return pj.likelihoods.categorical(logits)
+    def apply(w, x):
+        rows.append(len(x))
+        return x @ w
 
-    model = pj.nn.bayesianize(mlp(nnx.Rngs(0)), init_scale=0.3)
+    model = pj.nn.bayesianize(apply, params=normal(3, 2), init_scale=0.3)
+    likelihood = pj.likelihoods.categorical
     small, whole, _ = (pj.predict(model, X, likelihood, key=KEY, batch_size=n) for n in (3, 7, 3))
     assert rows == [3, 1, 7]
     jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-4), small, whole)
+
+
+def test_sees_the_current_values_of_what_a_likelihood_closes_over():
+    def likelihood(out):
+        return pj.Normal(out, noise)
+
+    for noise in (0.5, 2.0):
+        assert_allclose(pj.predict(SHIFT, X, likelihood, key=KEY).aleatoric, noise**2)
+
+
+def test_takes_a_model_with_unhashable_attributes():
+    conv = nnx.Conv(1, 2, [1], strides=[1], padding=[(0, 0)], rngs=nnx.Rngs(0))
+    for model in (conv, pj.nn.bayesianize(conv)):
+        p = pj.predict(model, X[..., None], pj.likelihoods.categorical, method="mean")
+        assert_allclose(p.distribution.probs, special.softmax(conv(X[..., None]), -1), rtol=1e-5)
 
 
 def test_mean_is_one_pass_of_the_plain_model_in_evaluation_mode():
