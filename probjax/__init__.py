@@ -10,13 +10,32 @@ from typing import TYPE_CHECKING, Any
 from probjax import constraints, distributions, likelihoods, losses, metrics, samplers, special
 from probjax.distributions import (
     Bernoulli,
+    Beta,
+    Binomial,
     Categorical,
+    Cauchy,
+    Chi2,
     Distribution,
+    Exponential,
+    FisherSnedecor,
+    Gamma,
+    Geometric,
+    Gumbel,
+    HalfCauchy,
+    HalfNormal,
     Independent,
+    InverseGamma,
     Laplace,
+    Logistic,
+    LogNormal,
     MixtureSameFamily,
+    NegativeBinomial,
     Normal,
+    Pareto,
     Poisson,
+    StudentT,
+    Uniform,
+    Weibull,
     cross_entropy,
     empirical_kl,
     kl_divergence,
@@ -29,16 +48,35 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Bernoulli",
+    "Beta",
+    "Binomial",
     "Categorical",
+    "Cauchy",
+    "Chi2",
     "Context",
     "Distribution",
+    "Exponential",
+    "FisherSnedecor",
+    "Gamma",
+    "Geometric",
+    "Gumbel",
+    "HalfCauchy",
+    "HalfNormal",
     "Independent",
+    "InverseGamma",
     "Laplace",
+    "LogNormal",
+    "Logistic",
     "MixtureSameFamily",
+    "NegativeBinomial",
     "NonFiniteLossError",
     "Normal",
+    "Pareto",
     "Poisson",
+    "StudentT",
     "TrainState",
+    "Uniform",
+    "Weibull",
     "constraints",
     "cross_entropy",
     "data",
@@ -56,13 +94,14 @@ __all__ = [
     "samplers",
     "set_default_validate_args",
     "special",
+    "testing",
     "total_loss",
     "train_step",
     "training",
 ]
 
 if TYPE_CHECKING:
-    from probjax import data, nn, training
+    from probjax import data, nn, testing, training
     from probjax.training import (
         Context,
         NonFiniteLossError,
@@ -75,7 +114,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
-        if name in ("data", "nn", "training"):
+        if name in ("data", "nn", "testing", "training"):
             return importlib.import_module(f"probjax.{name}")
         if name in __all__:
             return getattr(importlib.import_module("probjax.training"), name)

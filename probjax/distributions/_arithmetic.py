@@ -20,6 +20,18 @@ def _divide_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> 
     return z, (dx - z * dscale) / scale
 
 
+def log1p_square(z: Array, width: Array | float = 1.0) -> Array:
+    """``log(1 + (z / width)²)``, also where the square would overflow."""
+    far = jnp.abs(z) > width
+    large, small = jnp.where(far, jnp.abs(z), width), jnp.where(far, width, z)
+    return 2 * special.log_ratio(large, width) + jnp.log1p(divide(small, large) ** 2)
+
+
+def log1m_exp_exp(t: Array) -> Array:
+    """``log(1 - exp(-exp(t)))``, also where ``exp(t)`` would underflow or overflow."""
+    return jnp.where(t < -40, t, special.log1mexp(-jnp.exp(jnp.clip(t, -41, 10))))
+
+
 def safe_log(p: Array) -> Array:
     """``log p``, with slope 0 at 0, so that an unused zero cannot make a gradient NaN."""
     return jnp.where(p == 0, -jnp.inf, jnp.log(jnp.where(p == 0, 1, p)))

@@ -88,10 +88,11 @@ class Batched(Pytree):
         self._set(validate_args=resolve_validate_args(self.validate_args, family))
         subjects = {name: f"{family}: {name}" for name in self.arg_constraints}
         values = {name: as_array(vars(self)[name], subjects[name]) for name in subjects}
-        dtype = jnp.result_type(*values.values(), float)
+        reals = (values[name] for name, c in self.arg_constraints.items() if not c.is_discrete)
+        dtype = jnp.result_type(*reals, float)
         for name, constraint in self.arg_constraints.items():
-            with jax.ensure_compile_time_eval():
-                value = jnp.asarray(values[name], dtype)
+            with jax.ensure_compile_time_eval():  # bfloat16 cannot count past 256.
+                value = jnp.asarray(values[name], widen(dtype) if constraint.is_discrete else dtype)
             if value.ndim < constraint.event_dim:
                 raise ValueError(
                     f"{subjects[name]} must have at least {constraint.event_dim} axes, "
@@ -102,6 +103,10 @@ class Batched(Pytree):
             self._set(**{name: value})
         self._broadcast_params()
 
+    def _further_constraints(self) -> dict[str, Constraint]:
+        """Rules for parameters beyond those declared, such as one that involves another."""
+        return {}
+
     def _broadcast_params(self) -> None:
         shapes = self._param_batch_shapes()
         try:
@@ -111,6 +116,10 @@ class Batched(Pytree):
             raise ValueError(
                 f"{type(self).__name__}: batch shapes must broadcast together, got {listed}"
             ) from None
+        if self.validate_args is not False:  # Before broadcasting, which `jit` would trace.
+            for name, constraint in self._further_constraints().items():
+                subject = f"{type(self).__name__}: {name}"
+                require(constraint, vars(self)[name], subject, report=bool(self.validate_args))
         for name, shape in shapes.items():
             value = vars(self)[name]
             own = value.shape[len(shape) :]
@@ -146,7 +155,8 @@ class Batched(Pytree):
 
     @property
     def _float_dtype(self) -> np.dtype:
-        return jnp.result_type(*jax.tree.leaves(self), float)
+        reals = (vars(self)[name] for name, c in self.arg_constraints.items() if not c.is_discrete)
+        return jnp.result_type(*reals, *(p._float_dtype for p in self._parts.values()), float)
 
     @property
     def _strict(self) -> bool:
@@ -159,7 +169,8 @@ class Batched(Pytree):
         """Which members of the batch have valid parameters; ``None`` if nothing is checked."""
         if self.validate_args is False:
             return None
-        checks = [c.check(vars(self)[name]) for name, c in self.arg_constraints.items()]
+        rules = [*self.arg_constraints.items(), *self._further_constraints().items()]
+        checks = [constraint.check(vars(self)[name]) for name, constraint in rules]
         for part in self._parts.values():
             if (ok := part._validity()) is not None:
                 checks.append(ok.all(range(len(self.batch_shape), ok.ndim)))

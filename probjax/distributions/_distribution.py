@@ -10,11 +10,13 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
+from probjax import samplers
 from probjax._checks import Shape, as_key, as_shape, drop_trailing_ones
 from probjax._pytree import static
 from probjax.constraints import Constraint, _Interval, unit_interval
 from probjax.distributions._batched import Batched, Values, as_array
 from probjax.distributions._quantile import search_quantile
+from probjax.distributions._rounding import to_support
 from probjax.distributions._validation import require, spoil
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
@@ -147,11 +149,13 @@ class Distribution(Batched):
     # Hooks. Those with a body derive from the others, and a family may do better.
 
     def _sample(self, key: Array, shape: Shape) -> Array:
-        """``shape`` is that of the result, batch and event axes included."""
-        raise self._no_formula("sample")
+        """``shape`` is that of the result, with batch and event axes. By default, by inversion."""
+        if self.event_shape:
+            raise self._no_formula("sample")
+        return self._icdf(samplers.open_uniform(key, shape, self._float_dtype))
 
     def _sample_and_log_prob(self, key: Array, shape: Shape) -> tuple[Array, Array]:
-        x = self._sample(key, shape)
+        x = to_support(self._sample(key, shape), self.support, self.dtype)
         return x, self.log_prob(x)
 
     def _log_prob(self, x: Array) -> Array:
@@ -249,13 +253,15 @@ class Distribution(Batched):
     @_compiled("shape")
     def _draw(self, key: Array, shape: Shape) -> Array:
         d, ok = self._prepare()
-        return spoil(d._sample(key, shape).astype(self.dtype), ok, len(self.event_shape))
+        return spoil(
+            to_support(d._sample(key, shape), d.support, self.dtype), ok, len(self.event_shape)
+        )
 
     @_compiled("shape")
     def _draw_and_score(self, key: Array, shape: Shape) -> tuple[Array, Array]:
         d, ok = self._prepare()
         x, log_prob = d._sample_and_log_prob(key, shape)
-        x = spoil(x.astype(self.dtype), ok, len(self.event_shape))
+        x = spoil(to_support(x, d.support, self.dtype), ok, len(self.event_shape))
         return x, spoil(log_prob, ok).astype(self._float_dtype)
 
     @_compiled()

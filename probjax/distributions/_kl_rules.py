@@ -11,18 +11,37 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax.distributions._arithmetic import relative_entropy
+from probjax.distributions import _standard_gamma
+from probjax.distributions._arithmetic import log1p_square, relative_entropy, weigh
 from probjax.distributions._bernoulli import Bernoulli
+from probjax.distributions._beta import Beta
+from probjax.distributions._binomial import Binomial
 from probjax.distributions._categorical import Categorical
+from probjax.distributions._cauchy import Cauchy
+from probjax.distributions._distribution import Distribution
+from probjax.distributions._exponential import Exponential
+from probjax.distributions._gamma import GammaBase
+from probjax.distributions._geometric import Geometric
+from probjax.distributions._gumbel import Gumbel
+from probjax.distributions._half_cauchy import HalfCauchy
+from probjax.distributions._half_normal import HalfNormal
 from probjax.distributions._independent import Independent
+from probjax.distributions._inverse_gamma import InverseGamma
 from probjax.distributions._kl import kl_divergence, register_kl
 from probjax.distributions._laplace import Laplace
+from probjax.distributions._log_normal import LogNormal
+from probjax.distributions._logistic import Logistic
 from probjax.distributions._normal import Normal
+from probjax.distributions._pareto import Pareto
 from probjax.distributions._poisson import Poisson
+from probjax.distributions._probs import BinaryProbs
+from probjax.distributions._uniform import Uniform
+from probjax.distributions._weibull import Weibull
 
 
 @register_kl(Normal, Normal)
-def _normal_normal(p: Normal, q: Normal) -> Array:
+@register_kl(LogNormal, LogNormal)
+def _normal_normal(p: Normal | LogNormal, q: Normal | LogNormal) -> Array:
     z = (p.loc - q.loc) / q.scale
     return (z**2 + special.expm1mx(2 * special.log_ratio(p.scale, q.scale))) / 2
 
@@ -49,10 +68,117 @@ def _laplace_normal(p: Laplace, q: Normal) -> Array:
     return z**2 / 2 + (p.scale / q.scale) ** 2 - special.log_ratio(p.scale, q.scale) + constant
 
 
+@register_kl(HalfNormal, HalfNormal)
+def _half_normal_half_normal(p: HalfNormal, q: HalfNormal) -> Array:
+    return special.expm1mx(2 * special.log_ratio(p.scale, q.scale)) / 2
+
+
+@register_kl(Cauchy, Cauchy)
+def _cauchy_cauchy(p: Cauchy, q: Cauchy) -> Array:
+    width = 2 * jnp.sqrt(p.scale) * jnp.sqrt(q.scale)
+    return jnp.log1p(((p.loc - q.loc) / width) ** 2 + ((p.scale - q.scale) / width) ** 2)
+
+
+@register_kl(HalfCauchy, HalfCauchy)
+def _half_cauchy_half_cauchy(p: HalfCauchy, q: HalfCauchy) -> Array:
+    return log1p_square(p.scale - q.scale, 2 * jnp.sqrt(p.scale) * jnp.sqrt(q.scale))
+
+
+@register_kl(Uniform, Uniform)
+def _uniform_uniform(p: Uniform, q: Uniform) -> Array:
+    within = (q.low <= p.low) & (p.high <= q.high)
+    margin = jnp.where(within, (p.low - q.low) + (q.high - p.high), 0)
+    return jnp.where(within, jnp.log1p(margin / p._width), jnp.inf)
+
+
+@register_kl(Exponential, Exponential)
+def _exponential_exponential(p: Exponential, q: Exponential) -> Array:
+    return special.expm1mx(special.log_ratio(q.rate, p.rate))
+
+
+@register_kl(Pareto, Pareto)
+def _pareto_pareto(p: Pareto, q: Pareto) -> Array:
+    shift = q.alpha * special.log_ratio(p.scale, q.scale)
+    kl = shift + special.expm1mx(special.log_ratio(q.alpha, p.alpha))
+    return jnp.where(p.scale >= q.scale, kl, jnp.inf)
+
+
+def _between_gumbels(ratio: Array, shift: Array) -> Array:
+    """``ratio`` is p's scale over q's, and ``shift`` p's location less q's, in q's scales."""
+    mismatch = special.lgamma_difference(2.0, ratio - 1) - shift
+    return special.expm1mx(mismatch) + special.lgamma_bregman(1.0, ratio)
+
+
+@register_kl(Gumbel, Gumbel)
+def _gumbel_gumbel(p: Gumbel, q: Gumbel) -> Array:
+    return _between_gumbels(p.scale / q.scale, (p.loc - q.loc) / q.scale)
+
+
+@register_kl(Weibull, Weibull)
+def _weibull_weibull(p: Weibull, q: Weibull) -> Array:
+    # Minus the log of a Weibull variable is a Gumbel one.
+    shift = q.concentration * special.log_ratio(q.scale, p.scale)
+    return _between_gumbels(q.concentration / p.concentration, shift)
+
+
+@register_kl(GammaBase, GammaBase)
+def _gamma_gamma(p: GammaBase, q: GammaBase) -> Array:
+    return _standard_gamma.divergence(p._a, q._a, q._rate / p._rate)
+
+
+@register_kl(InverseGamma, InverseGamma)
+def _inverse_gamma_inverse_gamma(p: InverseGamma, q: InverseGamma) -> Array:
+    return _standard_gamma.divergence(p.concentration, q.concentration, q.rate / p.rate)
+
+
+@register_kl(Exponential, GammaBase)
+def _exponential_gamma(p: Exponential, q: GammaBase) -> Array:
+    return _standard_gamma.divergence(jnp.ones_like(p.rate), q._a, q._rate / p.rate)
+
+
+@register_kl(GammaBase, Exponential)
+def _gamma_exponential(p: GammaBase, q: Exponential) -> Array:
+    return _standard_gamma.divergence(p._a, jnp.ones_like(q.rate), q.rate / p._rate)
+
+
+@register_kl(Beta, Beta)
+def _beta_beta(p: Beta, q: Beta) -> Array:
+    # Two gamma variables are their sum and their Beta ratio; the rates make the sums' means agree.
+    (a, b), (c, d) = p._shapes, q._shapes
+    rates = (c + d) / (a + b)
+    pair = _standard_gamma.divergence(a, c, rates) + _standard_gamma.divergence(b, d, rates)
+    return jnp.maximum(pair - _standard_gamma.divergence_of_shapes(a + b, c + d), 0)
+
+
+@register_kl(Beta, Normal)
+@register_kl(Exponential, Normal)
+@register_kl(GammaBase, Normal)
+@register_kl(Gumbel, Normal)
+@register_kl(Logistic, Normal)
+@register_kl(Pareto, Normal)
+@register_kl(Uniform, Normal)
+def _any_normal(p: Distribution, q: Normal) -> Array:
+    squares = (p._variance() + (p._mean() - q.loc) ** 2) / q.scale**2
+    return squares / 2 + q._entropy() - 0.5 - p._entropy()
+
+
 @register_kl(Bernoulli, Bernoulli)
-def _bernoulli_bernoulli(p: Bernoulli, q: Bernoulli) -> Array:
+def _bernoulli_bernoulli(p: BinaryProbs, q: BinaryProbs) -> Array:
     success = relative_entropy(p.probs, p._log_p, q.probs, q._log_p)
     return success + relative_entropy(p._q, p._log_q, q._q, q._log_q)
+
+
+@register_kl(Binomial, Binomial)
+def _binomial_binomial(p: Binomial, q: Binomial) -> Array:
+    kl = weigh(p.total_count, _bernoulli_bernoulli(p, q))
+    unreachable = (p.total_count > q.total_count) & (p._log_p > -jnp.inf)
+    # Any other pair of unequal counts has no closed form.
+    return jnp.where(p.total_count == q.total_count, kl, jnp.where(unreachable, jnp.inf, jnp.nan))
+
+
+@register_kl(Geometric, Geometric)
+def _geometric_geometric(p: Geometric, q: Geometric) -> Array:
+    return _bernoulli_bernoulli(p, q) / p.probs
 
 
 @register_kl(Categorical, Categorical)

@@ -3,12 +3,21 @@
 Whichever was given is what is stored and differentiated. The other is derived on each use.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax.constraints import extended_real, log_weights, unit_interval, weights
+from probjax.constraints import (
+    Constraint,
+    _Interval,
+    extended_real,
+    log_weights,
+    unit_interval,
+    weights,
+)
 from probjax.distributions._arithmetic import log_sum_exp, safe_log, safe_log1m, weigh
 from probjax.distributions._batched import Param, param
 from probjax.distributions._distribution import Distribution
@@ -56,6 +65,29 @@ class BinaryProbs(_ProbsOrLogits):
     @property
     def _log_q(self) -> Array:
         return jax.nn.log_sigmoid(-self.logits) if self._from_logits else safe_log1m(self.probs)
+
+    def _log_binomial(self, successes: Array, failures: Array) -> Array:
+        """The log-probability of so many of each, in any order."""
+        impossible = (self._log_p == -jnp.inf) & (successes > 0)
+        impossible |= (self._log_q == -jnp.inf) & (failures > 0)
+        # Where it is impossible the slope is infinite, and would spoil a mixture's gradient.
+        counts = (jnp.where(impossible, 0, count) for count in (successes, failures))
+        f = special.log_binomial_logit if self._from_logits else special.log_binomial
+        return jnp.where(impossible, -jnp.inf, f(*counts, self._given))
+
+    def _log_beta_tail(self, a: Array, b: Array, *, upper: bool) -> Array:
+        """The log-probability that a Beta(a, b) variable is below ``p``, or above it."""
+        if not self._from_logits:
+            return (special.log_betaincc if upper else special.log_betainc)(a, b, self.probs)
+        if upper:
+            return special.log_betainc_logit(b, a, -self.logits)
+        return special.log_betainc_logit(a, b, self.logits)
+
+    def _excluding(self, p: int) -> dict[str, Constraint]:
+        """The rule for a family that needs ``probs`` to differ from 0, or from 1."""
+        low, high = (-math.inf, math.inf) if self._from_logits else (0, 1)
+        rule = _Interval(low, high, open_low=p == 0, open_high=p == 1)
+        return {"logits" if self._from_logits else "probs": rule}
 
 
 class ClassProbs(_ProbsOrLogits):

@@ -2,5 +2,6 @@
 
 from probjax.samplers._normal import normal
 from probjax.samplers._poisson import poisson
+from probjax.samplers._uniform import open_uniform
 
-__all__ = ["normal", "poisson"]
+__all__ = ["normal", "open_uniform", "poisson"]

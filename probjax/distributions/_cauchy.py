@@ -1,0 +1,41 @@
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+from probjax.constraints import (
+    positive,
+    real,
+)
+from probjax.distributions._arithmetic import log1p_square
+from probjax.distributions._batched import Param, param
+from probjax.distributions._symmetric import Symmetric
+
+
+class Cauchy(Symmetric):
+    """Density ``1 / (π scale (1 + z²))`` at ``z = (x - loc) / scale``; SciPy's ``cauchy``."""
+
+    loc: Param = param(real, default=0.0)
+    scale: Param = param(positive, default=1.0)
+
+    def _standard_log_prob(self, z: Array) -> Array:
+        return -log1p_square(z) - math.log(math.pi)
+
+    def _standard_log_cdf(self, z: Array) -> Array:
+        tail = jnp.arctan2(1, jnp.where(z < 0, -z, z)) / math.pi
+        return jnp.where(z < 0, jnp.log(tail), jnp.log1p(-tail))
+
+    def _standard_icdf(self, p: Array) -> Array:
+        # Each form keeps the tangent away from its pole, where the angle's rounding would matter.
+        tail = jnp.minimum(p, 1 - p)
+        outer = jnp.where(p < 0.5, -1, 1) / jnp.tan(math.pi * tail)
+        return jnp.where(tail < 0.25, outer, jnp.tan(math.pi * jnp.where(tail < 0.25, 0, p - 0.5)))
+
+    def _mean(self) -> Array:
+        return jnp.full_like(self.loc, jnp.nan)
+
+    def _variance(self) -> Array:
+        return jnp.full_like(self.loc, jnp.nan)
+
+    def _entropy(self) -> Array:
+        return jnp.log(self.scale) + math.log(4 * math.pi)

@@ -1,0 +1,60 @@
+"""The base of location-scale families that are symmetric about their location."""
+
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+from jax import Array
+
+from probjax import samplers
+from probjax._checks import Shape
+from probjax.constraints import real
+from probjax.distributions._arithmetic import divide
+from probjax.distributions._distribution import Distribution
+
+
+class Symmetric(Distribution):
+    """A family declares ``loc`` and ``scale``, and gives its formulas at 0 and 1."""
+
+    support = real
+
+    if TYPE_CHECKING:
+
+        @property
+        def loc(self) -> Array: ...
+        @property
+        def scale(self) -> Array: ...
+
+    def _standard_log_prob(self, z: Array) -> Array:
+        raise NotImplementedError
+
+    def _standard_log_cdf(self, z: Array) -> Array:
+        raise NotImplementedError
+
+    def _standard_icdf(self, p: Array) -> Array:
+        raise NotImplementedError
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        z = self._standard_icdf(samplers.open_uniform(key, shape, self.dtype))
+        reach = jnp.finfo(z.dtype).max / 4 / jnp.maximum(self.scale, 1)  # Heavy tails overflow.
+        return self.loc + self.scale * jnp.clip(z, -reach, reach)
+
+    def _log_prob(self, x: Array) -> Array:
+        return self._standard_log_prob(divide(x - self.loc, self.scale)) - jnp.log(self.scale)
+
+    def _log_cdf(self, x: Array) -> Array:
+        return self._standard_log_cdf(divide(x - self.loc, self.scale))
+
+    def _log_sf(self, x: Array) -> Array:
+        return self._standard_log_cdf(divide(self.loc - x, self.scale))
+
+    def _icdf(self, p: Array) -> Array:
+        return self.loc + self.scale * self._standard_icdf(p)
+
+    def _isf(self, p: Array) -> Array:
+        return self.loc - self.scale * self._standard_icdf(p)
+
+    def _mean(self) -> Array:
+        return self.loc
+
+    def _mode(self) -> Array:
+        return self.loc

@@ -1,0 +1,59 @@
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probjax import special
+from probjax.constraints import (
+    nonnegative,
+    positive,
+)
+from probjax.distributions._batched import Param, param
+from probjax.distributions._hazard import ByHazard
+
+_ZETA_3 = 1.2020569031595942
+
+
+class Weibull(ByHazard):
+    """Survival function ``exp(-(x / scale)^concentration)``; SciPy's ``weibull_min``."""
+
+    scale: Param = param(positive)
+    concentration: Param = param(positive)
+    support = nonnegative
+
+    def _log_prob(self, x: Array) -> Array:
+        k, at_zero = self.concentration, x == 0
+        log_z = special.log_ratio(jnp.where(at_zero, self.scale, x), self.scale)
+        limit = jnp.select([k < 1, k > 1], [jnp.inf, -jnp.inf], 0)
+        shape = jnp.where(at_zero, limit, (k - 1) * log_z - jnp.exp(k * log_z))
+        return special.log_ratio(k, self.scale) + shape
+
+    def _log_hazard(self, x: Array) -> Array:
+        return self.concentration * special.log_ratio(x, self.scale)
+
+    def _at_hazard(self, hazard: Array) -> Array:
+        # The power alone may leave the range of floats where its product with the scale does not.
+        root = hazard ** (0.5 / self.concentration)
+        return root * (self.scale * root)
+
+    def _mean(self) -> Array:
+        return self.scale * jnp.exp(special.lgamma_difference(1.0, 1 / self.concentration))
+
+    def _variance(self) -> Array:
+        # log Γ(1 + 2s) - 2 log Γ(1 + s), with the terms linear in s cancelled by hand.
+        s = 1 / self.concentration
+        gap = special.lgamma_bregman(1 + s, 1.0) + special.lgamma_bregman(1 + s, 1 + 2 * s)
+        # 1 + s rounds a small s away, so there the Taylor series takes over.
+        series = s**2 * (math.pi**2 / 6 - 2 * _ZETA_3 * s + 7 * math.pi**4 / 180 * s**2)
+        return self._mean() ** 2 * jnp.expm1(
+            jnp.where(s**4 < jnp.finfo(s.dtype).eps / 8, series, gap)
+        )
+
+    def _mode(self) -> Array:
+        k = jnp.where(self.concentration > 1, self.concentration, 2)
+        return jnp.where(self.concentration > 1, self.scale * jnp.exp(jnp.log1p(-1 / k) / k), 0)
+
+    def _entropy(self) -> Array:
+        k = self.concentration
+        return np.euler_gamma * (1 - 1 / k) + special.log_ratio(self.scale, k) + 1
