@@ -53,6 +53,9 @@ class Independent(Distribution):
     def has_grad(self) -> bool:
         return self.base.has_grad
 
+    def _fill_ignored(self, x: Array) -> Array:
+        return self.base._fill_ignored(x)
+
     def _sum(self, x: Array) -> Array:
         return x.sum(range(-self.ndims, 0))
 

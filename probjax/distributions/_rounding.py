@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax.constraints import Constraint, _Independent, _Interval, real
+from probjax.constraints import Constraint, _Independent, _Interval, _Simplex, real
+from probjax.distributions._atoms import IntervalWithAtoms
 
 
 def to_support(x: Array, support: Constraint, dtype: np.dtype) -> Array:
@@ -20,7 +21,11 @@ def to_support(x: Array, support: Constraint, dtype: np.dtype) -> Array:
     x = x.astype(dtype)
     while isinstance(support, _Independent):
         support = support.base
+    if isinstance(support, _Simplex):
+        return jnp.maximum(x, jnp.finfo(dtype).tiny)
     if support is real or support.is_discrete or not isinstance(support, _Interval):
+        return x
+    if isinstance(support, IntervalWithAtoms):
         return x
     low, high = (jax.lax.stop_gradient(jnp.asarray(b, dtype)) for b in (support.low, support.high))
     tiny = jnp.finfo(dtype).tiny  # What lies between it and 0 counts as 0.

@@ -1,0 +1,24 @@
+"""Supports of distributions that have both a density and single points of positive mass."""
+
+import functools
+
+import jax.numpy as jnp
+from jax import Array
+
+from probjax._pytree import field
+from probjax.constraints import Constraint, _Interval
+
+
+class IntervalWithAtoms(_Interval):
+    """An interval in which ``log_prob`` is a log-mass at ``atoms``, and a log-density elsewhere.
+
+    An atom may lie on a bound, so there the CDF need not be 0 and draws are not moved off it.
+    """
+
+    atoms: tuple[Array, ...] = field(default=())
+
+
+def is_atom(support: Constraint, x: Array) -> Array:
+    """Whether ``log_prob(x)`` is a log-mass under a distribution with this support."""
+    atoms = support.atoms if isinstance(support, IntervalWithAtoms) else ()
+    return functools.reduce(jnp.logical_or, [x == a for a in atoms], jnp.array(support.is_discrete))

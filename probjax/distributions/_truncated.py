@@ -1,0 +1,90 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probjax import special
+from probjax._checks import is_traced
+from probjax.constraints import _Interval
+from probjax.distributions._arithmetic import log_sum_exp
+from probjax.distributions._atoms import IntervalWithAtoms
+from probjax.distributions._restricted import Bounded, Renormalized
+from probjax.distributions._validation import spoil
+
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(4)
+
+
+class Truncated(Bounded, Renormalized):
+    """Any univariate ``base``, given that its value lies in ``[low, high]``.
+
+    Quantiles and draws come from a search of the CDF. For a normal base, ``TruncatedNormal`` is
+    faster and has moments.
+
+    >>> from probjax import Cauchy
+    >>> print(f"{Truncated(Cauchy(), low=0.0).cdf(1.0):.3f}")
+    0.500
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.base.support, IntervalWithAtoms):
+            raise ValueError(
+                "Truncated: base must be either discrete or continuous, "
+                f"got {type(self.base).__name__}, which has point masses"
+            )
+        if (
+            self.validate_args is not False
+            and not is_traced(ok := self._overlaps())
+            and not ok.all()
+        ):
+            raise ValueError(f"Truncated: [low, high] must overlap the base's support, got {self}")
+
+    def _overlaps(self) -> Array:
+        low, high = self._ends
+        return low < high
+
+    def _validity(self) -> Array | None:
+        ok = super()._validity()
+        return None if ok is None else ok & self._overlaps()
+
+    @property
+    def support(self) -> _Interval:
+        (low, high), whole = self._bounds, self.base._range("Truncated")
+        low = jnp.where(low < whole.low, whole.low, low)
+        high = jnp.where(high > whole.high, whole.high, high)
+        return _Interval(low, high, integer=whole.is_discrete)
+
+    def _log_mass(self, a: Array, b: Array) -> Array:
+        """``log P(a < X <= b)`` under the base, as a difference of the smaller tails."""
+        ends = jnp.stack(jnp.broadcast_arrays(a, b))
+        (below_a, below_b), (above_a, above_b) = self.base.log_cdf(ends), self.base.log_sf(ends)
+        lower = below_b < above_a
+        whole, cut = jnp.where(lower, below_b, above_a), jnp.where(lower, below_a, above_b)
+        empty, uncut = cut >= whole, cut == -jnp.inf
+        gap = jnp.where(empty | uncut, -1, cut - whole)
+        kept = jnp.where(empty, -jnp.inf, jnp.where(uncut, 0, special.log1mexp(gap)))
+        if self.base.support.is_discrete:
+            return whole + kept
+        # The difference cancels on a short interval, where the density can be integrated instead.
+        # That fails beside a pole, so it is trusted only within the difference's rounding error.
+        short = (kept < -3) & (a < b) & jnp.isfinite(b - a) & jnp.isfinite(whole)
+        stand_in = jax.lax.stop_gradient(self.base.support.feasible_like(a))
+        start, half = jnp.where(short, a, stand_in), jnp.where(short, b - a, 0) / 2
+        nodes, weights = (
+            jnp.asarray(v, a.dtype).reshape(-1, *[1] * half.ndim) for v in (_NODES, _WEIGHTS)
+        )
+        terms = self.base.log_prob(start + half * (1 + nodes)) + jnp.log(weights)
+        integral = log_sum_exp(terms, 0) + jnp.log(jnp.where(short, half, 1))
+        error = jnp.abs(jnp.exp(integral - whole) - jnp.exp(kept))
+        trusted = short & (error <= 32 * jnp.finfo(a.dtype).eps * (1 - whole))
+        return jnp.where(trusted, integral, whole + kept)
+
+    def _log_total(self) -> Array:
+        total = self._log_mass(*self._ends)
+        return spoil(total, total > -jnp.inf)
+
+    def _log_share(self, a: Array, b: Array) -> Array:
+        return self._log_mass(a, b) - self._log_total()
+
+    def _log_prob(self, x: Array) -> Array:
+        return self.base.log_prob(x) - self._log_total()
