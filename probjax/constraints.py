@@ -8,6 +8,7 @@
 import math
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -18,6 +19,7 @@ from probjax._pytree import Pytree, static
 __all__ = [
     "Constraint",
     "boolean",
+    "corr_cholesky",
     "extended_real",
     "greater_than",
     "greater_than_eq",
@@ -25,11 +27,18 @@ __all__ = [
     "integer_interval",
     "interval",
     "log_weights",
+    "lower_cholesky",
+    "multinomial",
     "nonnegative",
     "nonnegative_integer",
+    "one_hot",
+    "ordered",
     "positive",
+    "positive_definite",
     "real",
+    "real_vector",
     "simplex",
+    "sphere",
     "unit_interval",
     "weights",
 ]
@@ -145,16 +154,128 @@ class _LogWeights(_Weights):
 
 class _Simplex(_Weights):
     def check(self, x: ArrayLike) -> Array:
-        x = jnp.asarray(x)
-        x = x.astype(jnp.result_type(x, float))
-        total = x.sum(-1, dtype=jnp.promote_types(x.dtype, jnp.float32))
-        # Rounding of the entries, then of their sum; float32's even for float64, which is often
-        # promoted from it.
-        slack = 2 * float(jnp.finfo(x.dtype).eps) + 1e-6 * math.sqrt(x.shape[-1])
-        return (x >= 0).all(-1) & (jnp.abs(total - 1) <= slack)
+        x, slack = _with_slack(x)
+        return (x >= 0).all(-1) & (jnp.abs(x.sum(-1) - 1) <= slack)
 
     def __repr__(self) -> str:
         return "non-negative and sum to 1"
+
+
+def _with_slack(x: ArrayLike) -> tuple[Array, float]:
+    """``x`` in float32 or wider, and how far rounding may move a sum of 1 over its last axis."""
+    x = jax.lax.stop_gradient(jnp.asarray(x))
+    dtype = jnp.result_type(x, float)
+    # Rounding of the entries, then of their sum; float32's even for float64, which is often
+    # promoted from it.
+    slack = 2 * float(jnp.finfo(dtype).eps) + 1e-6 * math.sqrt(x.shape[-1])
+    return x.astype(jnp.promote_types(dtype, jnp.float32)), slack
+
+
+class _Sphere(Constraint):
+    @property
+    def event_dim(self) -> int:
+        return 1
+
+    def check(self, x: ArrayLike) -> Array:
+        x, slack = _with_slack(x)
+        return jnp.abs((x**2).sum(-1) - 1) <= 2 * slack
+
+    def feasible_like(self, x: Array) -> Array:
+        return jnp.full_like(x, x.shape[-1] ** -0.5)
+
+    def __repr__(self) -> str:
+        return "a vector of length 1"
+
+
+class _Counts(Constraint):
+    """Vectors of counts with a given sum."""
+
+    total: Any
+
+    @property
+    def event_dim(self) -> int:
+        return 1
+
+    @property
+    def is_discrete(self) -> bool:
+        return True
+
+    def check(self, x: ArrayLike) -> Array:
+        x, _ = _with_slack(x)
+        spacing = self.total * jnp.finfo(x.dtype).eps
+        slack = jnp.where(spacing < 2, 0, 4 * spacing)  # From there on, floats skip integers.
+        return nonnegative_integer.check(x).all(-1) & (jnp.abs(x.sum(-1) - self.total) <= slack)
+
+    def feasible_like(self, x: Array) -> Array:
+        first = jnp.where(jnp.arange(x.shape[-1]) == 0, jnp.asarray(self.total)[..., None], 0)
+        return jnp.zeros_like(x) + first.astype(x.dtype)
+
+    def __repr__(self) -> str:
+        return f"non-negative integers that sum to {describe(self.total)}"
+
+
+class _Square(Constraint):
+    """A set of square matrices that has the identity in it."""
+
+    @property
+    def event_dim(self) -> int:
+        return 2
+
+    def check(self, x: ArrayLike) -> Array:
+        x = jnp.asarray(x)
+        if x.shape[-1] != x.shape[-2]:
+            return jnp.zeros(x.shape[:-2], bool)
+        return jnp.isfinite(x).all((-2, -1)) & self._check_square(x)
+
+    def _check_square(self, x: Array) -> Array:
+        raise NotImplementedError
+
+    def feasible_like(self, x: Array) -> Array:
+        return jnp.broadcast_to(jnp.eye(x.shape[-1], dtype=x.dtype), x.shape)
+
+
+class _LowerCholesky(_Square):
+    def _check_square(self, x: Array) -> Array:
+        return (jnp.triu(x, 1) == 0).all((-2, -1)) & (jnp.linalg.diagonal(x) > 0).all(-1)
+
+    def __repr__(self) -> str:
+        return "square, finite and lower triangular, with a positive diagonal"
+
+
+class _CorrCholesky(_LowerCholesky):
+    def _check_square(self, x: Array) -> Array:
+        return super()._check_square(x) & sphere.check(x).all(-1)
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()} and rows of length 1"
+
+
+class _PositiveDefinite(_Square):
+    def _check_square(self, x: Array) -> Array:
+        x, slack = _with_slack(x)
+        size = jnp.sqrt(jnp.linalg.diagonal(x))
+        # A computed inverse is symmetric only to its condition number times the rounding.
+        symmetric = jnp.abs(x - x.mT) <= (slack + 1e-4) * size[..., None] * size[..., None, :]
+        return symmetric.all((-2, -1)) & (jnp.linalg.diagonal(jnp.linalg.cholesky(x)) > 0).all(-1)
+
+    def __repr__(self) -> str:
+        return "symmetric and positive definite"
+
+
+class _Ordered(Constraint):
+    @property
+    def event_dim(self) -> int:
+        return 1
+
+    def check(self, x: ArrayLike) -> Array:
+        x = jnp.asarray(x)
+        return real.check(x).all(-1) & (jnp.diff(x) > 0).all(-1)
+
+    def feasible_like(self, x: Array) -> Array:
+        return jnp.zeros_like(x) + jnp.arange(x.shape[-1], dtype=x.dtype)
+
+    def __repr__(self) -> str:
+        return "finite and strictly increasing"
 
 
 def interval(low: ArrayLike, high: ArrayLike) -> Constraint:
@@ -177,6 +298,11 @@ def greater_than_eq(low: ArrayLike) -> Constraint:
     return _Interval(low, math.inf, open_high=True)
 
 
+def multinomial(total_count: ArrayLike) -> Constraint:
+    """Vectors of non-negative integers that sum to ``total_count``."""
+    return _Counts(total_count)
+
+
 def independent(base: Constraint, ndims: int) -> Constraint:
     """``base`` with ``ndims`` more axes counted as part of one member."""
     return _Independent(base, ndims) if ndims else base
@@ -191,6 +317,13 @@ boolean: Constraint = integer_interval(0, 1)._replace(text="0 or 1")
 nonnegative_integer: Constraint = integer_interval(0, math.inf)._replace(
     text="a non-negative integer"
 )
+ordered: Constraint = _Ordered()
 simplex: Constraint = _Simplex()
 weights: Constraint = _Weights()
 log_weights: Constraint = _LogWeights()
+real_vector: Constraint = independent(real, 1)
+one_hot: Constraint = multinomial(1)
+sphere: Constraint = _Sphere()
+lower_cholesky: Constraint = _LowerCholesky()
+corr_cholesky: Constraint = _CorrCholesky()
+positive_definite: Constraint = _PositiveDefinite()

@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from probjax import special
@@ -30,6 +31,49 @@ def log1p_square(z: Array, width: Array | float = 1.0) -> Array:
 def log1m_exp_exp(t: Array) -> Array:
     """``log(1 - exp(-exp(t)))``, also where ``exp(t)`` would underflow or overflow."""
     return jnp.where(t < -40, t, special.log1mexp(-jnp.exp(jnp.clip(t, -41, 10))))
+
+
+def log1p_over(z: Array, c: Array) -> Array:
+    """``log(1 + c z) / c``, smooth through ``c = 0``. Finite where ``c z`` rounds to -1."""
+    eps = jnp.finfo(z.dtype).eps
+    near = jnp.abs(c * z) < eps**0.25
+    w, far = jnp.where(near, c * z, 0), jnp.maximum(jnp.where(near, 1, c * z), eps / 2 - 1)
+    series = z * (1 - w * (1 / 2 - w * (1 / 3 - w / 4)))
+    return jnp.where(near, series, divide(jnp.log1p(far), jnp.where(near, 1, c)))
+
+
+def expm1_over(t: Array, c: Array) -> Array:
+    """``(exp(c t) - 1) / c``, the inverse of ``log1p_over``."""
+    near = jnp.abs(c * t) < jnp.finfo(t.dtype).eps ** 0.25
+    w = jnp.where(near, c * t, 0)
+    series = t * (1 + w * (1 / 2 + w * (1 / 6 + w / 24)))
+    return jnp.where(near, series, divide(jnp.expm1(c * t), jnp.where(near, 1, c)))
+
+
+def lgamma_curvature(x: Array | float, s: Array) -> Array:
+    """``(lgamma(x + 2s) - 2 lgamma(x + s) + lgamma(x)) / s²``, also where ``x + s`` rounds."""
+    middle = x + s
+    near = (s / middle) ** 4 < jnp.finfo(s.dtype).eps
+    gap = special.lgamma_bregman(middle, x) + special.lgamma_bregman(middle, x + 2 * s)
+    series = jax.lax.polygamma(1.0 + 0 * middle, middle)
+    series += s**2 / 12 * jax.lax.polygamma(3.0 + 0 * middle, middle)
+    return jnp.where(near, series, gap / jnp.where(near, 1, s) ** 2)
+
+
+def gauss_legendre(count: int, like: Array) -> tuple[Array, Array]:
+    """Nodes and weights on ``[0, 1]``, along a new first axis in front of those of ``like``."""
+    nodes, weights = np.polynomial.legendre.leggauss(count)
+    shape = (count,) + (1,) * like.ndim
+    return (
+        jnp.asarray((nodes + 1) / 2, like.dtype).reshape(shape),
+        jnp.asarray(weights / 2, like.dtype).reshape(shape),
+    )
+
+
+def from_smaller_tail(log_share: Array, log_rest: Array) -> Array:
+    """The log of a probability, from its complement's if that is smaller, and so more exact."""
+    large = log_share > log_rest
+    return jnp.where(large, special.log1mexp(jnp.where(large, log_rest, -1)), log_share)
 
 
 def safe_log(p: Array) -> Array:

@@ -5,6 +5,7 @@ from jax import Array
 from probjax._checks import describe, is_traced
 from probjax.constraints import Constraint, integer_interval, nonnegative_integer
 from probjax.distributions._batched import Param, param
+from probjax.distributions._distribution import Distribution
 from probjax.distributions._probs import BinaryProbs
 
 
@@ -36,10 +37,14 @@ class Binomial(BinaryProbs):
         return jnp.minimum(jnp.floor((self.total_count + 1) * self.probs), self.total_count)
 
     def _enumerate_support(self) -> Array:
-        counts = None if is_traced(self.total_count) else np.unique(self.total_count)
-        if counts is None or len(counts) != 1:
-            raise NotImplementedError(
-                "Binomial: enumerate_support needs one concrete total_count, "
-                f"got {describe(self.total_count)}"
-            )
-        return jnp.arange(int(counts[0]) + 1)
+        return enumerate_range(self, 0, self.total_count)
+
+
+def enumerate_range(d: Distribution, low: Array | int, high: Array) -> Array:
+    """``low, ..., high``. The length of an array must be known when a function is traced."""
+    if is_traced((low, high)) or len(np.unique(low)) != 1 or len(np.unique(high)) != 1:
+        raise NotImplementedError(
+            f"{type(d).__name__}: enumerate_support needs concrete bounds that the batch shares, "
+            f"got {describe(low)} and {describe(high)}"
+        )
+    return jnp.arange(int(np.min(low)), int(np.max(high)) + 1)

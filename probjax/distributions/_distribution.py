@@ -14,6 +14,7 @@ from probjax import samplers
 from probjax._checks import Shape, as_key, as_shape, drop_trailing_ones
 from probjax._pytree import static
 from probjax.constraints import Constraint, _Interval, unit_interval
+from probjax.distributions._atoms import IntervalWithAtoms
 from probjax.distributions._batched import Batched, Values, as_array
 from probjax.distributions._quantile import search_quantile
 from probjax.distributions._rounding import to_support
@@ -106,11 +107,11 @@ class Distribution(Batched):
 
     def icdf(self, p: Values) -> Array:
         """The smallest ``x`` with ``cdf(x) >= p``, as a float; the support's ends at 0 and 1."""
-        return self._quantile(self._value(p, unit_interval, "p"), "icdf")
+        return self._quantile(self._probability(p, "icdf"), "icdf")
 
     def isf(self, p: Values) -> Array:
         """The smallest ``x`` with ``sf(x) <= p``, as a float; the support's ends at 1 and 0."""
-        return self._quantile(self._value(p, unit_interval, "p"), "isf")
+        return self._quantile(self._probability(p, "isf"), "isf")
 
     def mean(self) -> Array:
         """The mean, shaped ``batch_shape + event_shape``."""
@@ -229,6 +230,10 @@ class Distribution(Batched):
             raise ValueError(f"{caller}: shape must have no negative size, got {shape}")
         return key, shape + self.batch_shape + self.event_shape
 
+    def _probability(self, p: Values, method: str) -> Array:
+        self._range(method)  # A multivariate distribution says so, rather than fault p's shape.
+        return self._value(p, unit_interval, "p")
+
     def _value(self, value: Values, constraint: Constraint, name: str = "value") -> Array:
         """``value`` as an array that broadcasts against the batch and ends in ``event_shape``."""
         subject = f"{type(self).__name__}: {name}"
@@ -246,8 +251,13 @@ class Distribution(Batched):
             raise ValueError(
                 f"{subject} must broadcast with shape {shape}, got {x.shape}"
             ) from None
+        x = self._fill_ignored(x) if name == "value" else x
         if self._strict:
             require(constraint, x, subject, report=True)
+        return x
+
+    def _fill_ignored(self, x: Array) -> Array:
+        """``x`` with a member of the support in place of the entries that a mask leaves out."""
         return x
 
     @_compiled("shape")
@@ -293,10 +303,8 @@ class Distribution(Batched):
         support, x = d._range(method), x.astype(d._float_dtype)
         if support.is_discrete:
             x = jnp.floor(x)
-        below, above = (
-            x < support.low if support.is_discrete else x <= support.low,
-            x >= support.high,
-        )
+        has_atoms = support.is_discrete or isinstance(support, IntervalWithAtoms)
+        below, above = x < support.low if has_atoms else x <= support.low, x >= support.high
         inside = jnp.where(below | above, jax.lax.stop_gradient(support.feasible_like(x)), x)
         at_low, at_high = _LIMITS[method]
         value = jnp.where(

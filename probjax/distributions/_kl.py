@@ -88,14 +88,18 @@ def _divergence(p: Distribution, q: Distribution) -> Array:
     return spoil(spoil(kl.astype(dtype), p_ok), q_ok)
 
 
+def no_rule(P: type, Q: type) -> NotImplementedError:
+    return NotImplementedError(
+        f"kl_divergence: no closed form is registered for ({P.__name__}, {Q.__name__}). Estimate "
+        "it with empirical_kl(p, q, key=key), or add a rule with register_kl"
+    )
+
+
 def _find_rule(P: type, Q: type) -> _Rule:
     matches = [pair for pair in _RULES if issubclass(P, pair[0]) and issubclass(Q, pair[1])]
     names = f"{P.__name__}, {Q.__name__}"
     if not matches:
-        raise NotImplementedError(
-            f"kl_divergence: no closed form is registered for ({names}). Estimate it with "
-            "empirical_kl(p, q, key=key), or add a rule with register_kl"
-        )
+        raise no_rule(P, Q)
     for a, b in matches:
         if all(issubclass(a, c) and issubclass(b, d) for c, d in matches):
             return _RULES[a, b]

@@ -1,12 +1,9 @@
-"""Closed forms of ``KL(p || q)``.
+"""Closed forms of ``KL(p || q)`` within a family.
 
-Within a family each is a sum of non-negative terms, so that it stays accurate when ``p`` is close
+Each is a sum of non-negative terms, so that it stays accurate when ``p`` is close
 to ``q``, where the textbook forms cancel.
 """
 
-import math
-
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -18,8 +15,10 @@ from probjax.distributions._beta import Beta
 from probjax.distributions._binomial import Binomial
 from probjax.distributions._categorical import Categorical
 from probjax.distributions._cauchy import Cauchy
-from probjax.distributions._distribution import Distribution
+from probjax.distributions._continuous_bernoulli import ContinuousBernoulli
+from probjax.distributions._discrete_uniform import DiscreteUniform
 from probjax.distributions._exponential import Exponential
+from probjax.distributions._exponential_family import ExponentialFamily
 from probjax.distributions._gamma import GammaBase
 from probjax.distributions._geometric import Geometric
 from probjax.distributions._gumbel import Gumbel
@@ -27,11 +26,13 @@ from probjax.distributions._half_cauchy import HalfCauchy
 from probjax.distributions._half_normal import HalfNormal
 from probjax.distributions._independent import Independent
 from probjax.distributions._inverse_gamma import InverseGamma
-from probjax.distributions._kl import kl_divergence, register_kl
+from probjax.distributions._inverse_gaussian import InverseGaussian
+from probjax.distributions._kl import kl_divergence, no_rule, register_kl
 from probjax.distributions._laplace import Laplace
 from probjax.distributions._log_normal import LogNormal
-from probjax.distributions._logistic import Logistic
+from probjax.distributions._log_uniform import LogUniform
 from probjax.distributions._normal import Normal
+from probjax.distributions._ordered_logistic import OrderedLogistic
 from probjax.distributions._pareto import Pareto
 from probjax.distributions._poisson import Poisson
 from probjax.distributions._probs import BinaryProbs
@@ -50,22 +51,6 @@ def _normal_normal(p: Normal | LogNormal, q: Normal | LogNormal) -> Array:
 def _laplace_laplace(p: Laplace, q: Laplace) -> Array:
     shift = special.expm1mx(-jnp.abs(p.loc - q.loc) / p.scale)
     return special.expm1mx(special.log_ratio(p.scale, q.scale)) + p.scale / q.scale * shift
-
-
-@register_kl(Normal, Laplace)
-def _normal_laplace(p: Normal, q: Laplace) -> Array:
-    gap = p.loc - q.loc
-    z = gap / p.scale / math.sqrt(2)
-    mean_distance = p.scale * math.sqrt(2 / math.pi) * jnp.exp(-(z**2)) + gap * jax.lax.erf(z)
-    constant = (math.log(2 / math.pi) - 1) / 2
-    return mean_distance / q.scale - special.log_ratio(p.scale, q.scale) + constant
-
-
-@register_kl(Laplace, Normal)
-def _laplace_normal(p: Laplace, q: Normal) -> Array:
-    z = (p.loc - q.loc) / q.scale
-    constant = math.log(math.pi / 2) / 2 - 1
-    return z**2 / 2 + (p.scale / q.scale) ** 2 - special.log_ratio(p.scale, q.scale) + constant
 
 
 @register_kl(HalfNormal, HalfNormal)
@@ -131,16 +116,6 @@ def _inverse_gamma_inverse_gamma(p: InverseGamma, q: InverseGamma) -> Array:
     return _standard_gamma.divergence(p.concentration, q.concentration, q.rate / p.rate)
 
 
-@register_kl(Exponential, GammaBase)
-def _exponential_gamma(p: Exponential, q: GammaBase) -> Array:
-    return _standard_gamma.divergence(jnp.ones_like(p.rate), q._a, q._rate / p.rate)
-
-
-@register_kl(GammaBase, Exponential)
-def _gamma_exponential(p: GammaBase, q: Exponential) -> Array:
-    return _standard_gamma.divergence(p._a, jnp.ones_like(q.rate), q.rate / p._rate)
-
-
 @register_kl(Beta, Beta)
 def _beta_beta(p: Beta, q: Beta) -> Array:
     # Two gamma variables are their sum and their Beta ratio; the rates make the sums' means agree.
@@ -150,16 +125,41 @@ def _beta_beta(p: Beta, q: Beta) -> Array:
     return jnp.maximum(pair - _standard_gamma.divergence_of_shapes(a + b, c + d), 0)
 
 
-@register_kl(Beta, Normal)
-@register_kl(Exponential, Normal)
-@register_kl(GammaBase, Normal)
-@register_kl(Gumbel, Normal)
-@register_kl(Logistic, Normal)
-@register_kl(Pareto, Normal)
-@register_kl(Uniform, Normal)
-def _any_normal(p: Distribution, q: Normal) -> Array:
-    squares = (p._variance() + (p._mean() - q.loc) ** 2) / q.scale**2
-    return squares / 2 + q._entropy() - 0.5 - p._entropy()
+@register_kl(LogUniform, LogUniform)
+def _log_uniform_log_uniform(p: LogUniform, q: LogUniform) -> Array:
+    within = (q.low <= p.low) & (p.high <= q.high)
+    margin = special.log_ratio(p.low, q.low) + special.log_ratio(q.high, p.high)
+    return jnp.where(within, jnp.log1p(jnp.where(within, margin, 0) / p._width), jnp.inf)
+
+
+@register_kl(DiscreteUniform, DiscreteUniform)
+def _discrete_uniform_discrete_uniform(p: DiscreteUniform, q: DiscreteUniform) -> Array:
+    within = (q.low <= p.low) & (p.high <= q.high)
+    return jnp.where(within, special.log_ratio(q._count, p._count), jnp.inf)
+
+
+@register_kl(InverseGaussian, InverseGaussian)
+def _inverse_gaussian_inverse_gaussian(p: InverseGaussian, q: InverseGaussian) -> Array:
+    shift = q.concentration / p.loc * ((p.loc - q.loc) / q.loc) ** 2
+    return (special.expm1mx(special.log_ratio(q.concentration, p.concentration)) + shift) / 2
+
+
+@register_kl(ExponentialFamily, ExponentialFamily)
+def _exponential_family(p: ExponentialFamily, q: ExponentialFamily) -> Array:
+    if type(p)._log_normalizer is not type(q)._log_normalizer:
+        raise no_rule(type(p), type(q))
+    return p._bregman(p._natural_params(), q._natural_params())
+
+
+@register_kl(ContinuousBernoulli, ContinuousBernoulli)
+def _continuous_bernoullis(p: ContinuousBernoulli, q: ContinuousBernoulli) -> Array:
+    mirror = jnp.where(p.logits > 0, -1, 1)  # The log-normaliser is small on the negative side.
+    return p._bregman((mirror * p.logits,), (mirror * q.logits,))
+
+
+@register_kl(OrderedLogistic, OrderedLogistic)
+def _ordered_logistic_ordered_logistic(p: OrderedLogistic, q: OrderedLogistic) -> Array:
+    return _categorical_categorical(p._classes, q._classes)
 
 
 @register_kl(Bernoulli, Bernoulli)

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax.distributions._arithmetic import divide
 
 _LOG_TINY = -40
 
@@ -32,13 +31,13 @@ def log_tail(a: Array, y: Array, log_y: Array, *, upper: bool) -> Array:
     return jnp.where(tiny, below, special.log_gammainc(a, y))
 
 
-def scaled_quantile(a: Array, p: Array, scale: Array, *, power: int, upper: bool) -> Array:
-    """``scale * y**power``, for a power of 1 or -1, at the ``y`` with mass ``p`` above or below."""
+def scaled_quantile(a: Array, p: Array, scale: Array, *, power: Array | int, upper: bool) -> Array:
+    """``scale * y**power`` at the ``y`` with mass ``p`` above or below."""
     log_y = ((jnp.log1p(-p) if upper else jnp.log(p)) + _log_factorial(a)) / a
     tiny = log_y < _LOG_TINY
     y = (special.gammainccinv if upper else special.gammaincinv)(jnp.where(tiny, 1, a), p)
     near_zero = jnp.exp(jnp.log(scale) + power * jnp.where(tiny, log_y, 0))
-    return jnp.where(tiny, near_zero, scale * y if power == 1 else divide(scale, y))
+    return jnp.where(tiny, near_zero, scale * y**power)
 
 
 def entropy_of_log(a: Array) -> Array:

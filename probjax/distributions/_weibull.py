@@ -1,5 +1,3 @@
-import math
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -9,10 +7,9 @@ from probjax.constraints import (
     nonnegative,
     positive,
 )
+from probjax.distributions._arithmetic import lgamma_curvature
 from probjax.distributions._batched import Param, param
 from probjax.distributions._hazard import ByHazard
-
-_ZETA_3 = 1.2020569031595942
 
 
 class Weibull(ByHazard):
@@ -41,14 +38,8 @@ class Weibull(ByHazard):
         return self.scale * jnp.exp(special.lgamma_difference(1.0, 1 / self.concentration))
 
     def _variance(self) -> Array:
-        # log Γ(1 + 2s) - 2 log Γ(1 + s), with the terms linear in s cancelled by hand.
         s = 1 / self.concentration
-        gap = special.lgamma_bregman(1 + s, 1.0) + special.lgamma_bregman(1 + s, 1 + 2 * s)
-        # 1 + s rounds a small s away, so there the Taylor series takes over.
-        series = s**2 * (math.pi**2 / 6 - 2 * _ZETA_3 * s + 7 * math.pi**4 / 180 * s**2)
-        return self._mean() ** 2 * jnp.expm1(
-            jnp.where(s**4 < jnp.finfo(s.dtype).eps / 8, series, gap)
-        )
+        return self._mean() ** 2 * jnp.expm1(s**2 * lgamma_curvature(1.0, s))
 
     def _mode(self) -> Array:
         k = jnp.where(self.concentration > 1, self.concentration, 2)

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from probjax._checks import as_key, check_count
+from probjax.distributions._atoms import IntervalWithAtoms, is_atom
 from probjax.distributions._distribution import Distribution, check_distribution_type
 
 _SIGMAS = 6  # Standard errors that a statistic may be off by.
@@ -21,7 +22,11 @@ _Results = dict[str, Any]
 
 
 def check_distribution(
-    d: Distribution, *, key: Array | None = None, num_samples: int = 10_000
+    d: Distribution,
+    *,
+    key: Array | None = None,
+    num_samples: int = 10_000,
+    skip: Collection[str] = (),
 ) -> None:
     """Raises ``AssertionError``, naming the property, unless ``d`` behaves as it should.
 
@@ -31,7 +36,8 @@ def check_distribution(
     parameters give NaN. What ``d`` has no formula for is left out.
 
     Pass moderate parameters, inside their sets: derivatives move them by 0.2%, and a variance is
-    checked by the fourth moment of the samples.
+    checked by the fourth moment of the samples. ``skip`` names summaries to leave out, such as a
+    ``"variance"`` that is circular.
     """
     check_distribution_type(d, "check_distribution: d")
     check_count(num_samples, "num_samples", "check_distribution", minimum=1000)
@@ -41,7 +47,7 @@ def check_distribution(
         x = jax.jit(lambda d: d.sample(key, num_samples))(d)
         _require(np.all(d.support.check(x)), "samples must lie in the support")
         results = jax.tree.map(_as_float, jax.jit(_evaluate)(d, x))
-        _check_samples(_as_float(x), results)
+        _check_samples(_as_float(x), {n: r for n, r in results.items() if n not in skip})
         _check_consistency(d, _as_float(x[:_POINTS]), results)
         _check_derivatives(d, x[:_POINTS], key)
     except AssertionError as error:
@@ -79,7 +85,11 @@ def _evaluate(d: Distribution, x: Array) -> _Results:
     def density_from_cdf() -> Array:
         if d.support.is_discrete:
             return d.cdf(few) - d.cdf(few - 1)
-        return jax.jvp(d.cdf, (few,), (jnp.ones_like(few),))[1]
+        cdf, slope = jax.jvp(d.cdf, (few,), (jnp.ones_like(few),))
+        if not isinstance(d.support, IntervalWithAtoms):
+            return slope
+        before = jnp.where(few == 0, -jnp.finfo(few.dtype).tiny, jnp.nextafter(few, -jnp.inf))
+        return jnp.where(is_atom(d.support, few), cdf - d.cdf(before), slope)
 
     formulas: dict[str, Callable[[], Any]] = {
         "log_prob": lambda: d.log_prob(x),
@@ -176,7 +186,7 @@ def _check_derivatives(d: Distribution, x: Array, key: Array) -> None:
 
 def _owner(d: Any, path: Any) -> Any:
     for step in path[:-1]:
-        d = getattr(d, step.name)
+        d = d[step.idx] if isinstance(step, jax.tree_util.SequenceKey) else getattr(d, step.name)
     return d
 
 

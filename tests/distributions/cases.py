@@ -33,6 +33,49 @@ def between(low, high):
     return lambda rng, n: rng.uniform(low, high, n)
 
 
+def tail_index(rng, n):
+    return rng.choice([-1, 0, 1], n) * 10 ** rng.uniform(-6, 0.3, n)
+
+
+class _HalfT(stats.rv_continuous):
+    def _logpdf(self, x, df):
+        return stats.t.logpdf(x, df) + np.log(2)
+
+    def _cdf(self, x, df):
+        return np.where(x**2 < df, stats.f.cdf(x**2, 1, df), 1 - self._sf(x, df))
+
+    def _sf(self, x, df):
+        return 2 * stats.t.sf(x, df)
+
+
+class _Kumaraswamy(stats.rv_continuous):
+    def _logpdf(self, x, a, b):
+        return np.log(a * b) + special.xlogy(a - 1, x) + (b - 1) / b * self._logsf(x, a, b)
+
+    def _logsf(self, x, a, b):
+        return b * np.where(x**a < 0.5, np.log1p(-(x**a)), np.log(-np.expm1(a * np.log(x))))
+
+    def _cdf(self, x, a, b):
+        return -np.expm1(self._logsf(x, a, b))
+
+    def _sf(self, x, a, b):
+        return np.exp(self._logsf(x, a, b))
+
+
+for _twin in (_HalfT, _Kumaraswamy):
+    _twin._pdf = lambda self, *arguments: np.exp(self._logpdf(*arguments))
+HALF_T, KUMARASWAMY = _HalfT(a=0, shapes="df"), _Kumaraswamy(a=0, b=1, shapes="a, b")
+
+
+def triangular(low, high, peak):
+    """SciPy's, with the tail after the peak taken from its mirror image, where it cannot cancel."""
+    twin = stats.triang((peak - low) / (high - low), low, high - low)
+    mirror, rising = stats.triang((high - peak) / (high - low), -high, high - low), twin.cdf
+    twin.cdf = lambda x: np.where(x < peak, rising(x), 1 - mirror.cdf(-x))
+    twin.sf = lambda x: np.where(x < peak, 1 - rising(x), mirror.cdf(-x))
+    return twin
+
+
 @dataclasses.dataclass
 class Case:
     make: Callable
@@ -69,6 +112,56 @@ CASES = {
     ),
     "Beta": Case(pj.Beta, stats.beta, (2.5, 1.5), (size, size)),
     "FisherSnedecor": Case(pj.FisherSnedecor, stats.f, (5, 20), (size, size)),
+    "HalfStudentT": Case(pj.HalfStudentT, lambda df, s: HALF_T(df, 0, s), (9.5, 2), (size, size)),
+    "Kumaraswamy": Case(pj.Kumaraswamy, KUMARASWAMY, (2.5, 1.5), (size, size)),
+    "ContinuousBernoulli": Case(
+        lambda t: pj.ContinuousBernoulli(logits=t),
+        lambda t: stats.truncexpon(-t, 0, -1 / t),
+        (-1.5,),
+        (lambda *a: -size(*a),),
+    ),
+    "InverseGaussian": Case(
+        pj.InverseGaussian, lambda m, c: stats.invgauss(m / c, 0, c), (2, 9), (size, size)
+    ),
+    "Triangular": Case(
+        pj.Triangular,
+        triangular,
+        (-1, 2, 0.5),
+        (lambda *a: -size(*a), size, between(-1e-3, 1e-3)),
+    ),
+    "LogUniform": Case(
+        pj.LogUniform,
+        stats.loguniform,
+        (0.5, 3),
+        (lambda *a: 1 / (1 + size(*a)), lambda *a: 1 + size(*a)),
+    ),
+    "AsymmetricLaplace": Case(
+        pj.AsymmetricLaplace,
+        lambda m, s, k: stats.laplace_asymmetric(k, m, s),
+        (1, 2, 0.7),
+        (place, size, lambda *a: size(*a) ** 0.5),
+    ),
+    "GeneralizedNormal": Case(
+        pj.GeneralizedNormal,
+        lambda m, s, b: stats.gennorm(b, m, s),
+        (1, 2, 1.5),
+        (place, size, lambda *a: size(*a) ** 0.25),
+    ),
+    "GeneralizedPareto": Case(
+        pj.GeneralizedPareto,
+        lambda m, s, c: stats.genpareto(c, m, s),
+        (1, 2, -0.2),
+        (place, size, tail_index),
+    ),
+    "GeneralizedExtremeValue": Case(
+        pj.GeneralizedExtremeValue,
+        lambda m, s, c: stats.genextreme(-c, m, s),
+        (1, 2, 0.1),
+        (place, size, tail_index),
+    ),
+    "DiscreteUniform": Case(
+        lambda n: pj.DiscreteUniform(-2, n), lambda n: stats.randint(-2, n + 1), (5,), (count,)
+    ),
     "Bernoulli": Case(lambda p: pj.Bernoulli(probs=p), stats.bernoulli, (0.3,), (chance,)),
     "Poisson": Case(pj.Poisson, stats.poisson, (2.5,), (size,)),
     "Binomial": Case(lambda n, p: pj.Binomial(n, probs=p), stats.binom, (12, 0.3), (count, chance)),

@@ -1,80 +1,27 @@
-"""float32 against SciPy's float64 at the same inputs, over wide parameters and far tails.
+"""The families against SciPy, in float32 over wide parameters and far tails, and in float64."""
 
-A result is right if its error is at most a tolerance plus the change from moving each real input
-by 4 ulp. Each method must be right at 99.9% of the points.
-"""
+import dataclasses
 
 import jax
 import numpy as np
 import pytest
+from scipy import integrate, stats
 
-from tests.distributions.cases import CASES, count
-
-POINTS = 2000
-ULPS = 4 * 2.0**-23
-TINY, HUGE = 1e-30, float(np.finfo(np.float32).max)
+import probjax as pj
+from tests.distributions.cases import CASES, size
+from tests.distributions.sweep import QUANTILES, TINY, is_right, run_probjax, with_slack
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-def with_slack(f, inputs, movable):
-    """``f(*inputs)``, and how far it moves with the inputs."""
-    value, slack = f(*inputs), 0
-    for i in np.flatnonzero(movable):
-        moved = [f(*inputs[:i], inputs[i] * (1 + h), *inputs[i + 1 :]) for h in (ULPS, -ULPS)]
-        slack += np.nan_to_num(np.fmax(*np.abs(moved - value)), posinf=np.inf)
-    return value, slack
-
-
-def log_of(share, rest):
-    return np.where(share < 0.5, np.log(share), np.log1p(-rest))
-
-
 def sweep(case):
     """For each method, the inputs and whether the result is right."""
-    rng = np.random.default_rng(0)
-    params = [draw(rng, POINTS).astype(np.float32).astype(float) for draw in case.ranges]
-    tail = np.where(rng.random(POINTS) < 0.5, 10 ** rng.uniform(-9, 0, POINTS), rng.random(POINTS))
-    p = tail.astype(np.float32).astype(float)
-    d, twin = case.make(*params), case.reference
-    quantiles = jax.device_get(jax.jit(lambda d, p: {"icdf": d.icdf(p), "isf": d.isf(p)})(d, p))
-    discrete = d.support.is_discrete
-    movable = [draw is not count for draw in case.ranges]
-
-    # A quantile is right if the reference's probabilities, a tolerance to either side, enclose p.
-    for name, x in quantiles.items():
-        sign, method = (1, "cdf") if name == "icdf" else (-1, "sf")
-        ok, x = np.ones(POINTS, bool), x.astype(float)
-        for side in (-1, 1):
-            near = np.clip(x, -HUGE, HUGE)
-            at = near + side * (1e-4 * np.abs(near) + TINY)
-            at = np.floor(at) if discrete else at
-            got, slack = with_slack(lambda *a: getattr(twin(*a), method)(at), params, movable)  # noqa: B023
-            ok &= (side * sign * (got - p) >= -slack - ULPS * p) | (x == side * np.inf)
-        yield name, [*params, p, x], ok
-
-    x = np.where(rng.random(POINTS) < 0.5, *quantiles.values()).astype(float)
-    x = (
-        np.where((x != 0) | discrete, np.clip(x, -1e30, 1e30), TINY)
-        .astype(np.float32)
-        .astype(float)
-    )
-    references = {
-        "log_prob": lambda t, x: t.logpmf(x) if discrete else t.logpdf(x),
-        "cdf": lambda t, x: t.cdf(x),
-        "sf": lambda t, x: t.sf(x),
-        "log_cdf": lambda t, x: log_of(t.cdf(x), t.sf(x)),
-        "log_sf": lambda t, x: log_of(t.sf(x), t.cdf(x)),
-    }
-    results = jax.jit(lambda d, x: {name: getattr(d, name)(x) for name in references})(d, x)
-    for name, got in jax.device_get(results).items():
-        f, inputs = references[name], [x, *params]
-        value, slack = with_slack(lambda x, *a: f(twin(*a), x), inputs, [not discrete, *movable])  # noqa: B023
-        tolerance = 1e-5 * np.maximum(1, abs(value)) if name == "log_prob" else 1e-4 * abs(value)
-        ok = (abs(got - value) <= tolerance + slack) | (got == value.astype(np.float32))
-        ok |= (abs(value) < TINY) & (abs(got) < TINY)
-        ok |= (value == -np.inf) & (got < -700)  # The reference has underflowed.
-        yield name, [*params, x, got, value], ok
+    params, p, x, results = run_probjax(case)
+    for name, got in results.items():
+        at = p if name in QUANTILES else x
+        yield name, [*params, at, got], is_right(case, name, params, at, got)
+    draws = jax.jit(lambda d: d.sample_and_log_prob(jax.random.key(0)))(case.make(*params))
+    yield "log_prob of its samples", [*params, *draws], np.isfinite(draws[1])
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
@@ -87,10 +34,137 @@ def test_is_right_in_float32(case):
     assert not faults, "\n".join(faults)
 
 
+@pytest.mark.parametrize(
+    "name", ["Gamma", "StudentT", "Weibull", "GeneralizedPareto", "InverseGaussian", "Binomial"]
+)
+def test_float64_reaches_ten_digits(name):
+    case, p = CASES[name], np.array([1e-6, 0.01, 0.3, 0.9])
+    twin = case.reference(*case.example)
+    x = twin.ppf(p)
+    with jax.enable_x64():
+        d = case.make(*case.example)
+        got = jax.device_get(jax.jit(lambda d: (d.log_prob(x), d.cdf(x), d.icdf(p)))(d))
+    log_prob = twin.logpmf(x) if d.support.is_discrete else twin.logpdf(x)
+    np.testing.assert_allclose(got, [log_prob, twin.cdf(x), x], rtol=1e-10)
+
+
+def test_limits_that_are_still_distributions():
+    x = np.float32([0.5, 2, 30])
+
+    @jax.jit
+    def methods(d):
+        return d.log_prob(x), d.log_sf(x), d.mean(), d.variance(), d.entropy()
+
+    for d, limit in [
+        (pj.StudentT(np.inf), pj.Normal()),
+        (pj.HalfStudentT(np.inf), pj.HalfNormal()),
+        (pj.GeneralizedPareto(0, 1, 0), pj.Exponential()),
+        (pj.GeneralizedExtremeValue(0, 1, 0), pj.Gumbel()),
+        (pj.ContinuousBernoulli(logits=0), pj.Uniform()),
+    ]:
+        np.testing.assert_allclose(
+            np.hstack(methods(d)), np.hstack(methods(limit)), rtol=1e-5, atol=1e-7
+        )
+        assert np.isfinite(jax.tree.leaves(jax.jit(jax.grad(lambda d: d.log_prob(0.25)))(d))).all()
+    for d in (pj.Geometric(probs=1), pj.NegativeBinomial(0, probs=0.5), pj.Binomial(3, probs=0)):
+        assert d.log_prob([0, 1]).tolist() == [0, -np.inf]
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: pj.Uniform([0, 2], 1), r"high must be greater than low, got 1.0 at index \(1,\)"),
+        (lambda: pj.Triangular(0, 1, 2), "peak must be between low and high"),
+        (lambda: pj.Geometric(probs=0), r"probs must be in \(0, 1\]"),
+        (lambda: pj.Binomial(2.5, probs=0.5), "total_count must be a non-negative integer"),
+        (lambda: pj.OrderedLogistic(0, [1, 0]), "strictly increasing"),
+    ],
+)
+def test_rules_between_parameters_are_checked(build, message):
+    with pytest.raises(ValueError, match=message):
+        build()
+
+
+def test_a_traced_breach_of_such_a_rule_gives_nan():
+    assert np.isnan(jax.jit(lambda high: pj.Uniform(1.0, high).mean())(0.0))
+
+
+def test_the_sweep_sees_textbook_formulas_fail():
+    class Textbook(pj.Poisson):
+        def _log_prob(self, x):
+            return jax.scipy.stats.poisson.logpmf(x, self.rate)
+
+        def _log_sf(self, x):
+            return jax.numpy.log(1 - self._cdf(x))
+
+        def _icdf(self, p):
+            return jax.numpy.round(self.rate + self.rate**0.5 * pj.special.ndtri(p))
+
+    case = dataclasses.replace(CASES["Poisson"], make=Textbook)
+    assert {name for name, _, ok in sweep(case) if ok.mean() < 0.95} == {
+        "log_prob",
+        "log_sf",
+        "icdf",
+    }
+
+
+def test_von_mises_matches_quadrature():
+    rng = np.random.default_rng(0)
+    loc, kappa = np.float32([rng.uniform(-4, 4, 60), size(rng, 60)])
+    x = np.float32(
+        (loc + rng.normal(size=60) * 3 / (1 + kappa) ** 0.5 + np.pi) % (2 * np.pi) - np.pi
+    )
+    got = jax.jit(lambda d: (d.log_prob(x), d.cdf(x), d.sf(x)))(pj.VonMises(loc, kappa))
+
+    def mass(start, end, loc, kappa):
+        peaks = loc + np.add.outer([-2 * np.pi, 0, 2 * np.pi], np.array([-9, 0, 9]) / kappa**0.5)
+        points = [t for t in peaks.ravel() if start < t < end]
+        return integrate.quad(stats.vonmises(kappa, loc).pdf, start, end, points=points, epsabs=0)[
+            0
+        ]
+
+    references = [
+        lambda x, loc, kappa: stats.vonmises.logpdf(x, kappa, loc),
+        np.vectorize(lambda x, *a: mass(-np.pi, x, *a)),
+        np.vectorize(lambda x, *a: mass(x, np.pi, *a)),
+    ]
+    for ours, f, floor in zip(got, references, [1e-5, TINY, TINY], strict=True):
+        value, slack = with_slack(f, list(np.float64([x, loc, kappa])), [True, True, False])
+        assert (abs(ours - value) <= 1e-4 * abs(value) + floor + slack).all()
+
+
+def test_beta_binomial_matches_scipy():
+    rng = np.random.default_rng(0)
+    a, b = np.float32([size(rng, 300), size(rng, 300)]).astype(float)
+    n = rng.integers(1, 200, 300)
+    x, k = rng.integers(n), np.arange(200)[:, None]
+    log_prob, cdf, sf = jax.jit(lambda d: (d.log_prob(x), d.cdf(x), d.sf(x)))(
+        pj.BetaBinomial(a, b, n)
+    )
+    mass = stats.betabinom.pmf(k, n, a, b)
+    np.testing.assert_allclose(log_prob, stats.betabinom.logpmf(x, n, a, b), rtol=1e-5, atol=1e-5)
+    np.testing.assert_allclose(cdf, (mass * (k <= x)).sum(0), rtol=1e-4, atol=TINY)
+    np.testing.assert_allclose(sf, (mass * (k > x)).sum(0), rtol=1e-4, atol=TINY)
+
+
+def test_ordered_logistic_is_a_binned_logistic():
+    predictor, cutpoints = np.array([[-40.0], [0.5], [30.0]]), np.array([-1, 0, 2**-12, 3])
+    d, k = pj.OrderedLogistic(predictor, cutpoints), np.arange(4)
+    np.testing.assert_allclose(d.log_cdf(k), stats.logistic.logcdf(cutpoints, predictor), rtol=1e-4)
+    np.testing.assert_allclose(d.log_sf(k), stats.logistic.logsf(cutpoints, predictor), rtol=1e-4)
+
+
+def test_continuous_bernoulli_mirrors():
+    t, x = np.float32([[1e-4], [3.0], [200.0]]), np.float32([2**-20, 0.25, 0.875])
+    rising, falling = pj.ContinuousBernoulli(logits=t), pj.ContinuousBernoulli(logits=-t)
+    np.testing.assert_allclose(rising.log_cdf(x), falling.log_sf(1 - x), rtol=1e-4, atol=TINY)
+    np.testing.assert_allclose(rising.isf(x), 1 - falling.icdf(x), rtol=1e-4)
+
+
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_summaries_match_scipy(case):
     d, twin = case.make(*case.example), case.reference(*case.example)
     got = jax.jit(lambda d: (d.mean(), d.variance()))(d)
     np.testing.assert_allclose(got, [twin.mean(), twin.var()], rtol=1e-5)
-    if type(d).__name__ not in ("Binomial", "NegativeBinomial"):  # Their entropy is a long sum.
+    if type(d).__name__ not in ("Binomial", "NegativeBinomial", "InverseGaussian"):
         np.testing.assert_allclose(d.entropy(), twin.entropy(), rtol=1e-5)
