@@ -1,0 +1,58 @@
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax import special
+from probjax._checks import Shape
+from probjax.constraints import Constraint, independent, multinomial, nonnegative_integer, positive
+from probjax.distributions import _shares
+from probjax.distributions._batched import Param, param
+from probjax.distributions._distribution import Distribution
+from probjax.distributions._multinomial import sample_counts
+
+
+class DirichletMultinomial(Distribution):
+    """A multinomial whose probabilities are Dirichlet; SciPy's ``dirichlet_multinomial``."""
+
+    concentration: Param = param(independent(positive, 1))
+    total_count: Param = param(nonnegative_integer, default=1)
+
+    @property
+    def support(self) -> Constraint:
+        return multinomial(self.total_count)
+
+    @property
+    def event_shape(self) -> Shape:
+        return self.concentration.shape[-1:]
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        first, second = jax.random.split(key)
+        logits = _shares.sample_log_gamma(first, self.concentration, shape)
+        return sample_counts(second, self.total_count, logits, shape)
+
+    def _log_prob(self, x: Array) -> Array:
+        # Likelihood times prior over posterior, which is the same at all probabilities. At the
+        # posterior mean, the large terms of the three have one sign.
+        a, x = jnp.broadcast_arrays(_shares.with_total(self.concentration), _shares.with_total(x))
+        probs = jax.lax.stop_gradient((a + x) / (a + x)[..., -1:])
+        counts = jnp.stack([x, a, a + x])
+        likelihood, prior, posterior = special.log_poisson(counts, counts[..., -1:] * probs)
+        return _shares.less_total(likelihood + (prior - posterior) - jnp.log1p(x / a))
+
+    @property
+    def _probs(self) -> Array:
+        return self.concentration / self.concentration.sum(-1, keepdims=True)
+
+    @property
+    def _dispersion(self) -> Array:
+        n, total = self.total_count, self.concentration.sum(-1)
+        return n * ((n + total) / (1 + total))
+
+    def _mean(self) -> Array:
+        return self.total_count[..., None] * self._probs
+
+    def _variance(self) -> Array:
+        return self._dispersion[..., None] * _shares.one_hot_variance(self._probs)
+
+    def _covariance(self) -> Array:
+        return self._dispersion[..., None, None] * _shares.one_hot_covariance(self._probs)

@@ -1,0 +1,61 @@
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax import special
+from probjax._checks import Shape
+from probjax.constraints import Constraint, multinomial, nonnegative_integer
+from probjax.distributions._batched import Param, param
+from probjax.distributions._binomial import Binomial
+from probjax.distributions._probs import ClassProbs
+from probjax.distributions._shares import one_hot_covariance, one_hot_variance
+
+
+class Multinomial(ClassProbs):
+    """How often each class comes up in ``total_count`` draws; SciPy's ``multinomial``."""
+
+    total_count: Param = param(nonnegative_integer, default=1)
+
+    @property
+    def support(self) -> Constraint:
+        return multinomial(self.total_count)
+
+    @property
+    def event_shape(self) -> Shape:
+        return (self.num_classes,)
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return sample_counts(key, self.total_count, self.logits, shape)
+
+    def _log_prob(self, x: Array) -> Array:
+        # Independent Poisson counts, given their sum. A rare class's probability may underflow.
+        n, rare = self.total_count, (self.logits < -40) & (x > 0)
+        log_rate = jnp.where(rare, self.logits, 0) + jnp.log(jnp.where(rare, n[..., None], 1))
+        common = special.log_poisson(x, jnp.where(rare, 1, self._mean()))
+        terms = jnp.where(rare, x * log_rate - jax.lax.lgamma(x + 1), common)
+        return terms.sum(-1) - special.log_poisson(n, n)
+
+    def _mean(self) -> Array:
+        return self.total_count[..., None] * self.probs
+
+    def _variance(self) -> Array:
+        return self.total_count[..., None] * one_hot_variance(self.probs)
+
+    def _covariance(self) -> Array:
+        return self.total_count[..., None, None] * one_hot_covariance(self.probs)
+
+
+def sample_counts(key: Array, total: Array, logits: Array, shape: Shape) -> Array:
+    """Each class in turn takes a binomial share of what is left. ``logits`` may be unnormalised."""
+    total, logits = jax.lax.stop_gradient((total, jnp.moveaxis(logits, -1, 0)))
+    later = jax.lax.cumlogsumexp(logits, reverse=True)[1:]
+    odds = jnp.where(logits[:-1] == -jnp.inf, -jnp.inf, logits[:-1] - later)
+
+    def take(left: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        share = Binomial(left, logits=step[1], validate_args=False)
+        count = share._sample(step[0], left.shape).astype(left.dtype)
+        return left - count, count
+
+    steps = jax.random.split(key, shape[-1] - 1), odds
+    left, counts = jax.lax.scan(take, jnp.broadcast_to(total, shape[:-1]), steps)
+    return jnp.moveaxis(jnp.concatenate([counts, left[None]]), 0, -1)

@@ -1,0 +1,93 @@
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax import samplers, special
+from probjax._checks import Shape
+from probjax.constraints import _Interval, lower_cholesky, real_vector
+from probjax.distributions._batched import Param, param
+from probjax.distributions._distribution import Distribution
+from probjax.distributions._matrices import (
+    check_event_sizes,
+    gram,
+    log_det_lower,
+    matvec,
+    solve_lower,
+)
+from probjax.distributions._normal import HALF_LOG_2PI
+from probjax.distributions._shares import sample_log_gamma
+
+
+class MultivariateStudentT(Distribution):
+    """Density in proportion to ``(1 + |z|² / df)^(-(df + n) / 2)``; SciPy's ``multivariate_t``.
+
+    ``x`` is ``loc + scale_tril @ z``. An infinite ``df`` gives the normal distribution.
+    """
+
+    df: Param = param(_Interval(0, math.inf, open_low=True, text="positive"))
+    loc: Param = param(real_vector)
+    scale_tril: Param = param(lower_cholesky)
+    support = real_vector
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_event_sizes(self, loc="n", scale_tril="nn")
+
+    @property
+    def event_shape(self) -> Shape:
+        return self.loc.shape[-1:]
+
+    @property
+    def _finite_df(self) -> Array:
+        return jnp.where(self.df == jnp.inf, 1, self.df)
+
+    def _unless_normal(self, value: Array, normal: Array | float) -> Array:
+        return jnp.where(self.df == jnp.inf, normal, value)
+
+    @property
+    def _log_peak(self) -> Array:
+        a, half = self._finite_df / 2, self.event_shape[0] / 2
+        excess = self._unless_normal(special.lgamma_difference(a, half) - half * jnp.log(a), 0)
+        return excess - 2 * half * HALF_LOG_2PI - log_det_lower(self.scale_tril)
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        (first, second), a = jax.random.split(key), self._finite_df / 2
+        log_size = self._unless_normal(jnp.log(a) - sample_log_gamma(first, a, shape[:-1]), 0) / 2
+        size = jnp.exp(jnp.minimum(log_size, 0.8 * math.log(jnp.finfo(a.dtype).max)))
+        z = size[..., None] * samplers.normal(second, shape, self.dtype)
+        return self.loc + matvec(jnp.tril(self.scale_tril), z)
+
+    def _log_prob(self, x: Array) -> Array:
+        df, z = self._finite_df, solve_lower(self.scale_tril, (x - self.loc)[..., None])[..., 0]
+        # The largest entry is taken out of the logarithm, since its square may overflow.
+        w = z / jnp.sqrt(df)[..., None]
+        size = jax.lax.stop_gradient(jnp.abs(w).max(-1, initial=1))
+        rest = ((w / size[..., None]) ** 2).sum(-1) + ((1 / size) ** 2 - 1)
+        heavy = (df + x.shape[-1]) * (jnp.log(size) + jnp.log1p(rest) / 2)
+        light = (jnp.where(self.df[..., None] == jnp.inf, z, 0) ** 2).sum(-1) / 2
+        return self._log_peak - self._unless_normal(heavy, light)
+
+    def _mean(self) -> Array:
+        return jnp.where(self.df[..., None] > 1, self.loc, jnp.nan)
+
+    def _variance(self) -> Array:
+        return _second_moment(self.df[..., None], (jnp.tril(self.scale_tril) ** 2).sum(-1), jnp.inf)
+
+    def _covariance(self) -> Array:
+        diverging = jnp.where(jnp.eye(self.event_shape[0], dtype=bool), jnp.inf, jnp.nan)
+        return _second_moment(self.df[..., None, None], gram(jnp.tril(self.scale_tril)), diverging)
+
+    def _mode(self) -> Array:
+        return self.loc
+
+    def _entropy(self) -> Array:
+        a, half = self._finite_df / 2, self.event_shape[0] / 2
+        mean_decay = (a + half) * special.digamma_difference(a, half)
+        return self._unless_normal(mean_decay, half) - self._log_peak
+
+
+def _second_moment(df: Array, of_normal: Array, diverging: Array | float) -> Array:
+    finite = of_normal * (1 + 2 / jnp.where(df > 2, df - 2, 1))
+    return jnp.where(df > 2, finite, jnp.where(df > 1, diverging, jnp.nan))

@@ -1,0 +1,43 @@
+"""What the families on the simplex, and those built on gamma variables, have in common."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax import samplers, special
+from probjax._checks import Shape
+from probjax.distributions._matrices import outer
+
+
+def sum_of_others(x: Array) -> Array:
+    """``x.sum(-1) - x`` for ``x >= 0``, also where one entry is nearly the whole sum."""
+    largest = jnp.arange(x.shape[-1]) == x.argmax(-1, keepdims=True)
+    rest = jnp.where(largest, 0, x).sum(-1, keepdims=True)
+    return jnp.where(largest, rest, x.sum(-1, keepdims=True) - x)
+
+
+def one_hot_variance(probs: Array) -> Array:
+    return probs * sum_of_others(probs)
+
+
+def one_hot_covariance(probs: Array) -> Array:
+    diagonal = jnp.eye(probs.shape[-1], dtype=bool)
+    return jnp.where(diagonal, one_hot_variance(probs)[..., None], -outer(probs, probs))
+
+
+def with_total(x: Array) -> Array:
+    """``x`` with its sum as one more entry, so that a formula is compiled once for both."""
+    return jnp.concatenate([x, x.sum(-1, keepdims=True)], -1)
+
+
+def less_total(terms: Array) -> Array:
+    """The sum of the terms for the entries of ``with_total``, less the term for their sum."""
+    return terms[..., :-1].sum(-1) - terms[..., -1]
+
+
+def sample_log_gamma(key: Array, a: Array, shape: Shape) -> Array:
+    """Logarithms of reparameterised ``Gamma(a, 1)`` draws, also of those that would underflow."""
+    u = samplers.open_uniform(key, shape, a.dtype)
+    near_zero = (jnp.log(u) + jax.lax.lgamma(1 + a)) / a
+    tiny = near_zero < -40
+    return jnp.where(tiny, near_zero, jnp.log(special.gammaincinv(jnp.where(tiny, 1, a), u)))
