@@ -55,7 +55,13 @@ def scale(factor: float, offset: float = 0.0) -> Transform:
     [-1.0, 0.0, 1.0]
     """
     factor, offset = _finite("factor", factor), _finite("offset", offset)
-    return lambda x: _floating("scale", x) * factor + offset
+
+    def scaled(x: Any) -> Any:
+        x = _floating("scale", x)
+        # Some versions of NumPy widen bfloat16 when it meets a Python float.
+        return (x * factor + offset).astype(x.dtype)
+
+    return scaled
 
 
 def resize(size: int | tuple[int, int], *, method: str = "linear") -> Transform:
