@@ -1,6 +1,7 @@
 """Runs many training steps in one compiled call, and keeps the last good model if one fails."""
 
 import functools
+import os
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -47,7 +48,9 @@ class Runner:
         self.state = state
         self._objective, self._key, self._dataset_size = objective, key, dataset_size
         step = functools.partial(train_step, objective=objective, dataset_size=dataset_size)
-        self._run = jax.jit(functools.partial(_run_steps, jax.jit(step, inline=True)))
+        run = functools.partial(_run_steps, jax.jit(step, inline=True))
+        self._run = jax.jit(run, compiler_options=_loop_options())
+        self._scalar = functools.lru_cache(typed=True)(jnp.asarray)  # Saves transfers.
         self._validate = jax.jit(self._evaluate)
         self._stride = 1
         self._full_rows = 0
@@ -90,10 +93,10 @@ class Runner:
     def _call(
         self, state: TrainState, block: Block, start: int, count: int
     ) -> tuple[TrainState, _Metrics, bool]:
-        weight = block.rows / self._full_rows
-        state, *report = self._run(state, block.batches, start, count, self._key, weight)
-        metrics, ok = jax.device_get(report)
-        return state, metrics, ok
+        first, steps, weight = map(self._scalar, (start, count, block.rows / self._full_rows))
+        state, names, report = self._run(state, block.batches, first, steps, self._key, weight)
+        *values, ok = np.asarray(report)
+        return state, dict(zip(names, values, strict=True)), bool(ok)
 
     def _evaluate(self, state: TrainState, batch: Any, key: Array) -> _Metrics:
         context = Context(dataset_size=self._dataset_size, step=state.step)
@@ -148,6 +151,20 @@ def _for_evaluation(state: TrainState) -> Any:
     return model
 
 
+def _loop_options() -> dict[str, str] | None:
+    """Has a GPU run a loop as one CUDA graph. By default it asks the host before every step."""
+    flag = "xla_gpu_enable_command_buffer"
+    if jax.default_backend() != "gpu" or flag in os.environ.get("XLA_FLAGS", ""):
+        return None
+    kinds = "FUSION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,WHILE,CONDITIONAL"
+    options = {flag: kinds}
+    try:
+        jax.jit(lambda: 0, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:  # XLA does not promise to keep these names.
+        return None
+    return options
+
+
 def _run_steps(
     step: Callable[..., tuple[TrainState, _Metrics]],
     state: TrainState,
@@ -156,8 +173,12 @@ def _run_steps(
     count: Array,
     key: Array,
     weight: Array,
-) -> tuple[TrainState, _Metrics, Array]:
-    """Steps through ``count`` batches. That is traced, so runs of any length share one program."""
+) -> tuple[TrainState, dict[str, None], Array]:
+    """Steps through ``count`` batches. That is traced, so runs of any length share one program.
+
+    Returns the state, the metrics' names, and a vector of their means and then whether all is
+    finite: each array fetched from an accelerator costs as much as a few small steps.
+    """
 
     def take(i: Array, state: TrainState) -> tuple[TrainState, _Metrics]:
         return step(state, jax.tree.map(lambda x: x[i], batches), key=key, weight=weight)
@@ -170,4 +191,4 @@ def _run_steps(
     state, metrics = jax.lax.fori_loop(start, start + count, body, (state, zeros))
     # NaN and infinity outlast later steps, so one look at the end sees a fault in any of them.
     finite = [jnp.isfinite(x).all() for x in jax.tree.leaves((metrics["loss"], _learned(state)))]
-    return state, metrics, jnp.stack(finite).all()
+    return state, dict.fromkeys(metrics), jnp.stack([*metrics.values(), jnp.stack(finite).all()])

@@ -95,6 +95,8 @@ class Arrays:
             yield Block(self._gather(rest[None]), 1, len(rest))
 
     def _gather(self, rows: np.ndarray) -> Any:
+        if all(isinstance(x, Array) for x in jax.tree.leaves(self._data)):
+            return _take(self._data, rows)  # One transfer of the rows, and one call.
         return jax.tree.map(
             lambda x: _take(x, rows) if isinstance(x, Array) else _take_on_host(x, rows), self._data
         )
@@ -155,7 +157,7 @@ class Stream:
         return Block(stacked, len(group), count_rows(group[0]))
 
 
-_take = jax.jit(lambda x, rows: x[rows])
+_take = jax.jit(lambda tree, rows: jax.tree.map(lambda x: x[rows], tree))
 _stack = jax.jit(jnp.stack)
 
 
