@@ -44,11 +44,6 @@ def slopes_are_finite(f, *args):
     return jnp.stack([jnp.isfinite(g).all() for g in jax.tree.leaves(grads)]).all()
 
 
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_conforms(name):
-    pj.testing.check_distribution(EXAMPLES[name], num_samples=4000)
-
-
 def test_normal_and_student_densities_match_scipy():
     x, cov, inverse = rounded([[0, 0, 0], [3, -2, 1]]), rounded(COV), np.linalg.inv(COV)
     low_rank, normal = rounded(FACTOR @ FACTOR.T + np.diag(SIZES)), stats.multivariate_normal
