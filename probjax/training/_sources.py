@@ -1,5 +1,6 @@
 """Turns the data given to ``fit`` into blocks: stacks of batches that one call can loop over."""
 
+import contextlib
 import dataclasses
 import math
 import warnings
@@ -13,6 +14,7 @@ from jax import Array
 
 from probjax._checks import check_count
 from probjax.data import Loader
+from probjax.data._prefetch import map_ahead
 from probjax.data._rows import count_rows
 
 # Small beside any data set worth not copying. An accelerator's steps are so short that it needs
@@ -88,15 +90,22 @@ class Arrays:
         steps = full.reshape(-1, size)
         limit = _capacity(_nbytes(self._data) * size // self._rows)
         capacity = math.ceil(len(steps) / math.ceil(len(steps) / limit))  # The least padding.
-        for start in range(0, len(steps), capacity):
-            rows = steps[start : start + capacity]
-            yield Block(self._gather(np.resize(rows, (capacity, size))), len(rows), size)
-        if len(rest):
-            yield Block(self._gather(rest[None]), 1, len(rest))
+        groups = np.split(steps, range(capacity, len(steps), capacity))
+        plan = [(np.resize(rows, (capacity, size)), len(rows)) for rows in groups]
+        plan += [(rest[None], 1)] if len(rest) else []
+        if all(isinstance(x, Array) for x in jax.tree.leaves(self._data)):
+            yield from (Block(_take(self._data, rows), n, rows.shape[1]) for rows, n in plan)
+            return
+        # The next block is gathered while this one trains, where there is enough to repay a thread.
+        threads = int(len(groups) > 1)
+        gathered = map_ahead(
+            self._gather, (rows for rows, _ in plan), workers=threads, ahead=threads
+        )
+        with contextlib.closing(gathered):
+            for batches, (rows, n) in zip(gathered, plan, strict=True):
+                yield Block(jax.device_put(batches), n, rows.shape[1])
 
     def _gather(self, rows: np.ndarray) -> Any:
-        if all(isinstance(x, Array) for x in jax.tree.leaves(self._data)):
-            return _take(self._data, rows)  # One transfer of the rows, and one call.
         return jax.tree.map(
             lambda x: _take(x, rows) if isinstance(x, Array) else _take_on_host(x, rows), self._data
         )
@@ -161,15 +170,15 @@ _take = jax.jit(lambda tree, rows: jax.tree.map(lambda x: x[rows], tree))
 _stack = jax.jit(jnp.stack)
 
 
-def _take_on_host(x: np.ndarray, rows: np.ndarray) -> Array:
+def _take_on_host(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if not x.flags.c_contiguous:  # `take` would first copy the whole array.
-        return jax.device_put(x[rows])
+        return x[rows]
     # On the CPU, JAX adopts a buffer that is aligned to 64 bytes instead of copying it.
     size = rows.size * x[:1].nbytes
     memory = np.empty(size + 64, np.uint8)
     start = -memory.ctypes.data % 64
     block = memory[start : start + size].view(x.dtype).reshape(rows.shape + x.shape[1:])
-    return jax.device_put(x.take(rows, axis=0, out=block, mode="clip"))
+    return x.take(rows, axis=0, out=block, mode="clip")
 
 
 def _layout(batch: Any) -> Any:
