@@ -9,7 +9,7 @@ from scipy import integrate, stats
 
 import probjax as pj
 from tests.distributions.cases import CASES, size
-from tests.distributions.sweep import QUANTILES, TINY, is_right, run_probjax, with_slack
+from tests.distributions.sweep import QUANTILES, REFERENCES, TINY, is_right, run_probjax, with_slack
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -44,7 +44,7 @@ def test_float64_reaches_ten_digits(name):
     with jax.enable_x64():
         d = case.make(*case.example)
         got = jax.device_get(jax.jit(lambda d: (d.log_prob(x), d.cdf(x), d.icdf(p)))(d))
-    log_prob = twin.logpmf(x) if d.support.is_discrete else twin.logpdf(x)
+    log_prob = REFERENCES["log_prob"](twin, x)
     np.testing.assert_allclose(got, [log_prob, twin.cdf(x), x], rtol=1e-10)
 
 

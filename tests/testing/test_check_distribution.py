@@ -24,7 +24,24 @@ def test_every_family_has_an_example():
     } == set(EXAMPLES)
 
 
-@pytest.mark.parametrize("d", EXAMPLES.values(), ids=EXAMPLES)
+# The whole table compiles for several minutes, so `make test` takes one family of each kind.
+QUICK = {
+    "Normal",
+    "Poisson",
+    "Categorical",
+    "Independent",
+    "MixtureSameFamily",
+    "MultivariateNormal",
+}
+
+
+@pytest.mark.parametrize(
+    "d",
+    [
+        pytest.param(d, id=n, marks=() if n in QUICK else pytest.mark.slow)
+        for n, d in EXAMPLES.items()
+    ],
+)
 def test_every_family_passes(d):
     pj.testing.check_distribution(d, skip=["variance"] if isinstance(d, pj.VonMises) else [])
 
