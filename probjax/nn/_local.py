@@ -46,7 +46,7 @@ def call_with_local_noise(
     jaxpr = closed.jaxpr
     weights, examples = jaxpr.invars[: len(draws)], jaxpr.invars[len(draws) :]
     moments = {
-        var: (posterior[name].loc.astype(var.aval.dtype), posterior[name].scale)
+        var: (posterior[name].loc.astype(draws[name].dtype), posterior[name].scale)
         for var, name in zip(weights, sorted(draws), strict=True)
     }
     env = dict(zip(jaxpr.constvars, closed.consts, strict=True))
