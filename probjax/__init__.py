@@ -1,10 +1,9 @@
 """Functional probability on JAX.
 
-Importing this loads JAX alone. The other parts (``moments``, ``nn``, ``data``, ``training``) load
-on first use.
+Importing this loads JAX alone. The parts that need Flax, Optax or Orbax load on first use.
 """
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from probjax import (
@@ -18,172 +17,30 @@ from probjax import (
     special,
 )
 from probjax.bijectors import biject_to, transform_to
-from probjax.distributions import (
-    AsymmetricLaplace,
-    Bernoulli,
-    Beta,
-    BetaBinomial,
-    Binomial,
-    Categorical,
-    Cauchy,
-    Censored,
-    Chi2,
-    ContinuousBernoulli,
-    Deterministic,
-    Dirichlet,
-    DirichletMultinomial,
-    DiscreteUniform,
-    Distribution,
-    Exponential,
-    ExponentialFamily,
-    FisherSnedecor,
-    Gamma,
-    GeneralizedExtremeValue,
-    GeneralizedNormal,
-    GeneralizedPareto,
-    Geometric,
-    Gumbel,
-    HalfCauchy,
-    HalfNormal,
-    HalfStudentT,
-    Independent,
-    InverseGamma,
-    InverseGaussian,
-    InverseWishart,
-    Joint,
-    Kumaraswamy,
-    Laplace,
-    LKJCholesky,
-    Logistic,
-    LogNormal,
-    LogUniform,
-    LowRankMultivariateNormal,
-    Masked,
-    MatrixNormal,
-    Mixture,
-    MixtureSameFamily,
-    Multinomial,
-    MultivariateNormal,
-    MultivariateNormalDiag,
-    MultivariateStudentT,
-    NegativeBinomial,
-    Normal,
-    OneHotCategorical,
-    OneHotCategoricalStraightThrough,
-    OrderedLogistic,
-    Pareto,
-    Poisson,
-    RelaxedBernoulli,
-    RelaxedOneHotCategorical,
-    StudentT,
-    TransformedDistribution,
-    Triangular,
-    Truncated,
-    TruncatedNormal,
-    Uniform,
-    VonMises,
-    VonMisesFisher,
-    Weibull,
-    Wishart,
-    ZeroInflated,
-    cross_entropy,
-    empirical_kl,
-    kl_divergence,
-    register_kl,
-    set_default_validate_args,
-)
+from probjax.distributions import *
 from probjax.losses import total_loss
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "AsymmetricLaplace",
-    "Bernoulli",
-    "Beta",
-    "BetaBinomial",
-    "Binomial",
-    "Categorical",
-    "Cauchy",
-    "Censored",
-    "Chi2",
     "Context",
-    "ContinuousBernoulli",
-    "Deterministic",
-    "Dirichlet",
-    "DirichletMultinomial",
-    "DiscreteUniform",
-    "Distribution",
-    "Exponential",
-    "ExponentialFamily",
-    "FisherSnedecor",
     "FitResult",
-    "Gamma",
-    "GeneralizedExtremeValue",
-    "GeneralizedNormal",
-    "GeneralizedPareto",
-    "Geometric",
-    "Gumbel",
-    "HalfCauchy",
-    "HalfNormal",
-    "HalfStudentT",
-    "Independent",
-    "InverseGamma",
-    "InverseGaussian",
-    "InverseWishart",
-    "Joint",
-    "Kumaraswamy",
-    "LKJCholesky",
-    "Laplace",
-    "LogNormal",
-    "LogUniform",
-    "Logistic",
-    "LowRankMultivariateNormal",
-    "Masked",
-    "MatrixNormal",
-    "Mixture",
-    "MixtureSameFamily",
-    "Multinomial",
-    "MultivariateNormal",
-    "MultivariateNormalDiag",
-    "MultivariateStudentT",
-    "NegativeBinomial",
     "NonFiniteLossError",
-    "Normal",
-    "OneHotCategorical",
-    "OneHotCategoricalStraightThrough",
-    "OrderedLogistic",
-    "Pareto",
-    "Poisson",
     "Prediction",
     "Preempted",
-    "RelaxedBernoulli",
-    "RelaxedOneHotCategorical",
-    "StudentT",
     "TrainState",
-    "TransformedDistribution",
-    "Triangular",
-    "Truncated",
-    "TruncatedNormal",
-    "Uniform",
-    "VonMises",
-    "VonMisesFisher",
-    "Weibull",
-    "Wishart",
-    "ZeroInflated",
     "biject_to",
     "bijectors",
     "constraints",
     "cost",
-    "cross_entropy",
     "data",
     "distributions",
     "elbo",
-    "empirical_kl",
     "export_predictor",
     "fit",
     "fit_temperature",
     "importance_weighted",
-    "kl_divergence",
+    "inference",
     "kl_warmup",
     "laplace_posterior",
     "likelihoods",
@@ -197,10 +54,9 @@ __all__ = [
     "nn",
     "plot",
     "predict",
-    "register_kl",
+    "prediction",
     "samplers",
     "save",
-    "set_default_validate_args",
     "special",
     "symbolic",
     "testing",
@@ -211,41 +67,58 @@ __all__ = [
     "vae_elbo",
     "variational",
 ]
+__all__ += distributions.__all__
+__all__.remove("Param")  # These two are only for writing a new family.
+__all__.remove("param")
+del Param, param
 
 if TYPE_CHECKING:
-    from probjax import cost, data, moments, nn, plot, symbolic, testing, training
+    from probjax import (
+        cost,
+        data,
+        inference,
+        moments,
+        nn,
+        plot,
+        prediction,
+        symbolic,
+        testing,
+        training,
+    )
+    from probjax._storage import load, save
+    from probjax.inference import laplace_posterior, log_posterior
+    from probjax.prediction import Prediction, export_predictor, fit_temperature, predict
     from probjax.training import (
         Context,
         FitResult,
         NonFiniteLossError,
-        Prediction,
         Preempted,
         TrainState,
         elbo,
-        export_predictor,
         fit,
-        fit_temperature,
         importance_weighted,
         kl_warmup,
-        laplace_posterior,
-        load,
         log_likelihood,
-        log_posterior,
         maximum_likelihood,
-        predict,
-        save,
         train_step,
         vae_elbo,
         variational,
     )
 else:
+    _HOMES = {
+        "_storage": ("load", "save"),
+        "inference": ("laplace_posterior", "log_posterior"),
+        "prediction": ("Prediction", "export_predictor", "fit_temperature", "predict"),
+        "training": __all__,  # The rest.
+    }
 
     def __getattr__(name: str) -> Any:
-        if name in ("cost", "data", "moments", "nn", "plot", "symbolic", "testing", "training"):
+        if name not in __all__:
+            raise AttributeError(f"module 'probjax' has no attribute {name!r}")
+        if importlib.util.find_spec(f"probjax.{name}"):
             return importlib.import_module(f"probjax.{name}")
-        if name in __all__:
-            return getattr(importlib.import_module("probjax.training"), name)
-        raise AttributeError(f"module 'probjax' has no attribute {name!r}")
+        home = next(part for part, names in _HOMES.items() if name in names)
+        return getattr(importlib.import_module(f"probjax.{home}"), name)
 
     def __dir__() -> list[str]:
         return list(__all__)

@@ -8,10 +8,16 @@ from jax import Array
 
 from probjax._checks import drop_trailing_ones
 from probjax.constraints import Constraint
-from probjax.distributions import Categorical, Independent, MixtureSameFamily
-from probjax.distributions._batched import Values, as_array
-from probjax.distributions._distribution import Distribution, check_distribution_type
-from probjax.distributions._validation import require
+from probjax.distributions import (
+    Categorical,
+    Distribution,
+    Independent,
+    MixtureSameFamily,
+    Values,
+    as_array,
+    check_distribution_type,
+    require,
+)
 
 _D = TypeVar("_D", bound=Distribution)
 

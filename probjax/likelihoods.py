@@ -14,9 +14,16 @@ from jax.typing import ArrayLike
 from probjax._checks import check_callable
 from probjax._targets import paired
 from probjax.constraints import positive
-from probjax.distributions import Bernoulli, Categorical, Distribution, Normal, Poisson
-from probjax.distributions._batched import as_array
-from probjax.distributions._validation import require, spoil
+from probjax.distributions import (
+    Bernoulli,
+    Categorical,
+    Distribution,
+    Normal,
+    Poisson,
+    as_array,
+    nan_unless_valid,
+    require,
+)
 
 __all__ = ["bernoulli", "categorical", "normal", "poisson", "tempered"]
 
@@ -81,7 +88,7 @@ def tempered(
     require(positive, t, "tempered: temperature")
 
     def softened(output: Any) -> Distribution:
-        d, by = likelihood(output), spoil(_widen(t), t > 0)
+        d, by = likelihood(output), nan_unless_valid(_widen(t), t > 0)
         if isinstance(d, Categorical | Bernoulli):
             certain = jnp.isinf(d.logits)  # Would make the temperature's gradient NaN.
             logits = jnp.where(certain, d.logits, jnp.where(certain, 0, d.logits) / by)

@@ -65,5 +65,17 @@ def prefixed(prefix: str, losses: Mapping[str, Array]) -> Losses:
     return {f"{prefix}/{name}": loss for name, loss in losses.items()}
 
 
+def is_kl(name: str) -> bool:
+    """Whether the loss called ``name`` is a KL divergence, which ``kl_weight`` multiplies."""
+    return "kl" in name.rpartition("/")[2].split("_")
+
+
+def for_each_row(term: Array, rows: int) -> Array:
+    """Sums each example's loss over its non-batch axes, like its log-likelihood."""
+    if term.ndim == 0:
+        return term
+    return term.sum(range(1, term.ndim)) if len(term) == rows else jnp.sum(term) / rows
+
+
 def _is_size(size: np.ndarray) -> bool:
     return size.ndim == 0 and size.dtype.kind in "iuf" and bool(0 < size < np.inf)

@@ -15,11 +15,17 @@ from jax.typing import ArrayLike
 from probjax import metrics
 from probjax._checks import check_count, drop_trailing_ones
 from probjax._targets import univariate
-from probjax.distributions import Bernoulli, Categorical, Distribution, Normal
-from probjax.distributions._distribution import check_distribution_type
-from probjax.metrics._calibration import central_interval
-from probjax.nn._blocks import bayesian_blocks
-from probjax.training import FitResult, Prediction
+from probjax.distributions import (
+    Bernoulli,
+    Categorical,
+    Distribution,
+    Normal,
+    check_distribution_type,
+)
+from probjax.metrics import central_interval
+from probjax.nn import bayesian_blocks
+from probjax.prediction import Prediction
+from probjax.training import FitResult
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 
 import probjax as pj
-from probjax.distributions._kl import _find_rule
+from probjax.distributions._kl.registry import _find_rule
 from tests.distributions.examples import EXAMPLES
 
 PAGE = Path(__file__).parents[1] / "docs" / "catalogue.md"

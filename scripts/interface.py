@@ -8,8 +8,8 @@ import re
 from pathlib import Path
 
 import probjax as pj
-from probjax.nn._hooks import Record
-from probjax.nn._summary import Row
+from probjax.nn._layers.hooks import Record
+from probjax.nn._summaries.summary import Row
 
 LIST = Path(__file__).parents[1] / "tests" / "interface.txt"
 

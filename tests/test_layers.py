@@ -11,13 +11,13 @@ import probjax as pj
 
 ROOT = Path(pj.__file__).parent
 ORDER = [
-    *("_checks", "_pytree", "constraints"),
-    *("special", "samplers", "bijectors", "distributions", "_targets", "moments"),
+    *("_checks", "_pytree", "constraints", "special", "samplers", "bijectors"),
+    *("_jaxpr", "distributions", "_targets", "moments", "posteriors"),
     *("symbolic", "cost", "losses", "likelihoods"),
-    *("nn", "data", "training"),
+    *("_devices", "nn", "data", "_storage", "prediction", "training", "inference"),
     *("metrics", "plot", "testing"),
 ]
-USE_FLAX = {"nn", "training", "testing"}
+USE_FLAX = {"nn", "_storage", "prediction", "training", "inference", "testing"}
 PEERS = {"numpyro", "distrax", "tensorflow_probability", "torch", "scipy", "mpmath", "sklearn"}
 
 

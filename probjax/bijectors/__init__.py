@@ -6,10 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 from probjax.bijectors._abs import Abs
 from probjax.bijectors._affine import Affine
-from probjax.bijectors._bijector import Bijector, Inverse
+from probjax.bijectors._bijector import (
+    Bijector,
+    Inverse,
+    Values,
+    as_reals,
+    check_bijector_type,
+    check_event_shape,
+    leading,
+)
 from probjax.bijectors._compose import Compose
 from probjax.bijectors._domain_map import biject_to, transform_to
 from probjax.bijectors._exp import Exp
+from probjax.bijectors._floats import nudge, strictly_between
+from probjax.bijectors._image import Image, check_dimensions, closest, entrywise, image, takes
 from probjax.bijectors._independent import Independent
 from probjax.bijectors._interval import Interval
 from probjax.bijectors._join import Concatenate, Stack
@@ -73,7 +83,7 @@ else:
 
     def __getattr__(name: str) -> Any:
         if name == "CDF":
-            return importlib.import_module("probjax.distributions._cdf").CDF
+            return importlib.import_module("probjax.distributions._combinators.cdf_bijector").CDF
         raise AttributeError(f"module 'probjax.bijectors' has no attribute {name!r}")
 
     def __dir__() -> list[str]:

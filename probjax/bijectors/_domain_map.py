@@ -24,10 +24,7 @@ from probjax.bijectors._triangles import (
     LowerTriangular,
     PositiveDefinite,
 )
-from probjax.constraints import Constraint
-from probjax.constraints._combinators import _Joined
-from probjax.constraints._constraint import check_constraint_type
-from probjax.constraints._matrices import invertible_lower
+from probjax.constraints import Constraint, _Joined, check_constraint_type, invertible_lower
 
 Factory: TypeAlias = Callable[[Any], Bijector]
 

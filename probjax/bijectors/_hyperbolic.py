@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.special._derivatives import with_partials
+from probjax.special import with_partials
 
 
 @with_partials(lambda _, x: jnp.tanh(x))

@@ -12,14 +12,14 @@ from probjax.bijectors._floats import nudge, strictly_increasing
 from probjax.constraints import (
     Constraint,
     _Interval,
+    _Joined,
     independent,
     lower_cholesky,
     lower_triangular,
     ordered,
     real,
 )
-from probjax.constraints._combinators import _Joined
-from probjax.constraints._combinators import entrywise as entrywise
+from probjax.constraints import entrywise as entrywise
 
 
 class Image(Constraint):

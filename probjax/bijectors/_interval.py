@@ -9,8 +9,7 @@ from probjax import special
 from probjax.bijectors._bijector import Bijector
 from probjax.bijectors._floats import bounded_exp, strictly_between
 from probjax.constraints import Constraint, _Interval, extended_real
-from probjax.special._derivatives import forward_mode
-from probjax.special._elementary import log_quotient, quotient
+from probjax.special import forward_mode, log_quotient, quotient
 
 
 @forward_mode

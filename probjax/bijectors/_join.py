@@ -10,9 +10,16 @@ from probjax._checks import Shape
 from probjax._pytree import static
 from probjax.bijectors._bijector import Bijector
 from probjax.bijectors._composite import Composite, as_parts, run_part
-from probjax.constraints import Constraint, independent, real
-from probjax.constraints._combinators import _Joined, entrywise
-from probjax.constraints._layout import Layout, concatenated, stacked
+from probjax.constraints import (
+    Constraint,
+    Layout,
+    _Joined,
+    concatenated,
+    entrywise,
+    independent,
+    real,
+    stacked,
+)
 
 
 class _Piecewise(Composite):

@@ -10,9 +10,14 @@ from probjax._checks import Shape
 from probjax._pytree import static
 from probjax.bijectors._bijector import Bijector, Values, as_reals, check_event_shape
 from probjax.bijectors._rearrange import permute
-from probjax.constraints import Constraint, permutation, real_vector
-from probjax.constraints._matrices import invertible_lower, invertible_upper
-from probjax.special._triangular import solve_lower, solve_upper
+from probjax.constraints import (
+    Constraint,
+    invertible_lower,
+    invertible_upper,
+    permutation,
+    real_vector,
+)
+from probjax.special import solve_lower, solve_upper
 
 
 class _Linear(Bijector):

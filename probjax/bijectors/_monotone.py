@@ -12,8 +12,7 @@ from probjax._pytree import Pytree, static
 from probjax.bijectors._bijector import Bijector, as_reals, static_range
 from probjax.bijectors._floats import from_rank, to_rank
 from probjax.bijectors._image import interval_image
-from probjax.constraints import Constraint, independent, open_interval, real
-from probjax.constraints._constraint import check_constraint_type
+from probjax.constraints import Constraint, check_constraint_type, independent, open_interval, real
 
 
 class Monotone(Bijector):

@@ -8,8 +8,14 @@ from probjax._pytree import static
 from probjax.bijectors._bijector import Bijector
 from probjax.bijectors._rearrange import Identity
 from probjax.bijectors._triangles import LowerTriangular, with_diagonal
-from probjax.constraints import Constraint, nonzero, real_vector, sphere
-from probjax.constraints._matrices import invertible_lower, invertible_upper
+from probjax.constraints import (
+    Constraint,
+    invertible_lower,
+    invertible_upper,
+    nonzero,
+    real_vector,
+    sphere,
+)
 
 
 class _Normalize(Bijector):

@@ -13,7 +13,7 @@ from probjax._pytree import static
 from probjax.bijectors._bijector import Bijector, Values, as_reals, static_range
 from probjax.bijectors._floats import nudge
 from probjax.constraints import Constraint, independent, positive
-from probjax.special._elementary import quotient
+from probjax.special import quotient
 
 _FLOOR = 1e-3  # Of a slope, and of a bin's share relative to the largest, from a network.
 

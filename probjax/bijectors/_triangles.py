@@ -19,7 +19,7 @@ from probjax.constraints import (
     positive_definite,
     real_vector,
 )
-from probjax.special._elementary import quotient
+from probjax.special import quotient
 
 
 class _FromTriangle(Bijector):

@@ -5,11 +5,20 @@
 [True, False, False]
 """
 
-from probjax.constraints._combinators import _Independent as _Independent
-from probjax.constraints._combinators import cat, independent, stack
-from probjax.constraints._constraint import Constraint, dependent
+from probjax.constraints._combinators import (
+    _Independent,
+    _Joined,
+    cat,
+    entrywise,
+    independent,
+    stack,
+)
+from probjax.constraints._constraint import Constraint, check_constraint_type, dependent
+from probjax.constraints._layout import Layout, concatenated, stacked
 from probjax.constraints._matrices import (
     corr_cholesky,
+    invertible_lower,
+    invertible_upper,
     lower_cholesky,
     lower_triangular,
     positive_definite,

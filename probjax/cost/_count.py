@@ -11,10 +11,10 @@ import jax.numpy as jnp
 from jax.extend import core, source_info_util
 
 from probjax._checks import check_callable, check_count
+from probjax._jaxpr import CALLS, bodies, opened, variables
 from probjax.cost._declare import counting, declared_cost
 from probjax.cost._rules import PRODUCTS, RULES, Operation, largest
 from probjax.cost._tracing import Size, Unknowns, name_unknowns
-from probjax.moments._jaxprs import CALLS, bodies, opened, variables
 from probjax.symbolic import is_expr
 
 _OPAQUE = {"ffi_call", "io_callback", "pallas_call", "pure_callback"}

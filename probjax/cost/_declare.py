@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from probjax._checks import check_callable, describe
 from probjax.cost._tracing import Size, Unknowns
-from probjax.symbolic._bindings import is_sympy
+from probjax.symbolic import is_sympy
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

@@ -12,8 +12,7 @@ import numpy as np
 from jax import Array
 
 from probjax import symbolic
-from probjax.symbolic._bindings import bound
-from probjax.symbolic._evaluate import symbols_in
+from probjax.symbolic import bound, symbols_in
 
 Size: TypeAlias = Any  # An int, or a SymPy expression.
 

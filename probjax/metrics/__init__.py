@@ -9,6 +9,7 @@ from probjax.metrics._calibration import (
     CalibrationCurve,
     calibration_curve,
     calibration_error,
+    central_interval,
     interval_coverage,
     interval_width,
 )

@@ -10,9 +10,7 @@ from jax.typing import ArrayLike
 
 from probjax._checks import drop_trailing_ones, is_traced
 from probjax._targets import match_targets
-from probjax.distributions import Bernoulli, Categorical, Distribution
-from probjax.distributions._batched import as_array
-from probjax.distributions._validation import spoil
+from probjax.distributions import Bernoulli, Categorical, Distribution, as_array, nan_unless_valid
 from probjax.metrics._scores import check_unmasked, hits
 
 
@@ -108,7 +106,7 @@ def _auroc(familiar: Array, unfamiliar: Array) -> Array:
     ranked = jnp.sort(familiar)
     below, up_to = (jnp.searchsorted(ranked, unfamiliar, side) for side in ("left", "right"))
     area = (below.mean() + up_to.mean()) / (2 * len(ranked))
-    return spoil(area, ~jnp.isnan(familiar).any() & ~jnp.isnan(unfamiliar).any())
+    return nan_unless_valid(area, ~jnp.isnan(familiar).any() & ~jnp.isnan(unfamiliar).any())
 
 
 @jax.jit
@@ -119,4 +117,4 @@ def _curve(scores: Array, errors: Array) -> RiskCoverage:
     totals, kept = jnp.cumsum(jnp.pad(errors, (1, 0))), jnp.arange(1, count + 1)
     # Across a tie, the total rises in a straight line.
     shared = totals[first] + (totals[end] - totals[first]) * ((kept - first) / (end - first))
-    return RiskCoverage(kept / count, spoil(shared / kept, ~jnp.isnan(scores).any()))
+    return RiskCoverage(kept / count, nan_unless_valid(shared / kept, ~jnp.isnan(scores).any()))

@@ -7,9 +7,14 @@ from jax.typing import ArrayLike
 
 from probjax._targets import match_targets, sum_rows, univariate
 from probjax.constraints import real
-from probjax.distributions import Bernoulli, Categorical, Distribution, Masked
-from probjax.distributions._batched import Batched
-from probjax.distributions._validation import spoil
+from probjax.distributions import (
+    Batched,
+    Bernoulli,
+    Categorical,
+    Distribution,
+    Masked,
+    nan_unless_valid,
+)
 
 
 def nll(distribution: Distribution, y: ArrayLike) -> Array:
@@ -54,7 +59,7 @@ def brier_score(distribution: Categorical | Bernoulli, y: ArrayLike) -> Array:
         squares = (d.probs - y) ** 2
     else:
         squares = ((d.probs - jax.nn.one_hot(y.astype(int), d.num_classes)) ** 2).sum(-1)
-    return spoil(squares, d.support.check(y)).mean()
+    return nan_unless_valid(squares, d.support.check(y)).mean()
 
 
 def hits(distribution: Distribution, y: ArrayLike, caller: str) -> Array:

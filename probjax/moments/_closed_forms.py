@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from probjax.special._normal import _hazard_excess
+from probjax.special import _hazard_excess
 
 
 class Fit(NamedTuple):

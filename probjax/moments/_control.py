@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from probjax.moments._jaxprs import scan_parts
+from probjax._jaxpr import scan_parts
 from probjax.moments._pullback import Block, Tape, no_cotangent, no_covariance
 from probjax.moments._random import Ledger, Random, UnsupportedError, mean_of
 

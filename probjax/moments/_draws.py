@@ -1,8 +1,6 @@
 """Random draws inside a function, such as dropout masks, taken as noise to average over."""
 
-import os
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax import samplers
-from probjax.moments._jaxprs import is_from_jax, origin, walk
+from probjax._jaxpr import is_known_sampler, walk
 from probjax.moments._nodes import Node, is_node, leaf
 from probjax.moments._random import Ledger, source, widened
 
@@ -23,14 +20,6 @@ RAW_DRAWS = frozenset(
 
 def has_draws(jaxpr: Any) -> bool:
     return any(eqn.primitive.name in RAW_DRAWS for eqn in walk(jaxpr))
-
-
-def is_known_sampler(eqn: Any) -> bool:
-    name, jaxpr = eqn.params.get("name"), eqn.params.get("jaxpr")
-    if name not in ("_normal", "_bernoulli", "_uniform") or jaxpr is None:
-        return False
-    is_ours = f"{Path(samplers.__file__).parent}{os.sep}" in origin(jaxpr)
-    return is_from_jax(jaxpr) or (is_ours and name == "_normal")
 
 
 def averaged(

@@ -10,9 +10,9 @@ import numpy as np
 from jax import lax
 
 from probjax._checks import Shape
+from probjax._jaxpr import bind
 from probjax.moments import _extrema
 from probjax.moments._chains import chain
-from probjax.moments._jaxprs import bind
 from probjax.moments._joins import affine, curve_of_product, join
 from probjax.moments._linear import summation
 from probjax.moments._movement import MOVEMENTS, movement

@@ -8,12 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from probjax.moments import _extrema
-from probjax.moments._control import CONTROL
-from probjax.moments._draws import RAW_DRAWS, averaged, has_draws
-from probjax.moments._expressions import Builder, foregone, identity, settle
-from probjax.moments._fallback import linearised
-from probjax.moments._jaxprs import (
+from probjax._jaxpr import (
     CALLS,
     bodies,
     is_from_jax,
@@ -25,6 +20,11 @@ from probjax.moments._jaxprs import (
     users_line,
     walk,
 )
+from probjax.moments import _extrema
+from probjax.moments._control import CONTROL
+from probjax.moments._draws import RAW_DRAWS, averaged, has_draws
+from probjax.moments._expressions import Builder, foregone, identity, settle
+from probjax.moments._fallback import linearised
 from probjax.moments._linear import PRODUCTS, SUMS, bilinear, summation
 from probjax.moments._movement import MOVEMENTS
 from probjax.moments._nodes import (

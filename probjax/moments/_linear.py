@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax.moments._jaxprs import bind
+from probjax._jaxpr import bind
 from probjax.moments._joins import product
 from probjax.moments._movement import labels, moved
 from probjax.moments._random import Link, Random, UnsupportedError, derive, mean_of

@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.moments._jaxprs import bind
+from probjax._jaxpr import bind
 from probjax.moments._random import Link, Random, derive, mean_of, total
 
 _ALL, _FIRST = slice(None), slice(1)

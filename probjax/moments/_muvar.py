@@ -14,9 +14,7 @@ from jax.typing import DTypeLike
 from probjax._checks import Shape, is_traced
 from probjax._pytree import Pytree
 from probjax.constraints import nonnegative
-from probjax.distributions import Distribution, Normal
-from probjax.distributions._batched import as_array, widen
-from probjax.distributions._validation import require, spoil
+from probjax.distributions import Distribution, Normal, as_array, nan_unless_valid, require, widen
 from probjax.moments._random import safe_sqrt
 
 _Axes: TypeAlias = int | Sequence[int] | None
@@ -75,7 +73,9 @@ class MuVar(Pytree):
         dtype = jnp.result_type(mu, 0.0 if var is None else var, 0.0)
         if var is not None:
             var = var.astype(_variance_dtype(dtype))
-            mu, var = jnp.broadcast_arrays(mu, spoil(var, var >= 0) if is_traced(var) else var)
+            mu, var = jnp.broadcast_arrays(
+                mu, nan_unless_valid(var, var >= 0) if is_traced(var) else var
+            )
         self._set(mu=mu.astype(dtype), var=var)
 
     @classmethod

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.extend import core
 
 from probjax._checks import Shape, is_traced
-from probjax.moments._jaxprs import bind
+from probjax._jaxpr import bind
 from probjax.moments._movement import MOVEMENTS
 from probjax.moments._random import Random, next_order, widened
 

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
 
-from probjax.moments._convolutions import with_fast_convolutions
+from probjax._jaxpr import with_fast_convolutions
 from probjax.moments._random import Link, Random, next_order, safe_divide, total
 
 _MAX_ELEMENTS = 2**24  # In the cotangents of one value. More outputs take turns.

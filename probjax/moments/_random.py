@@ -18,8 +18,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax._checks import Shape
-from probjax.distributions._arithmetic import divide
-from probjax.distributions._batched import widen
+from probjax.distributions import divide, widen
 
 Map: TypeAlias = Callable[[Array], Array]
 

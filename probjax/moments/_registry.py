@@ -14,8 +14,8 @@ import numpy as np
 from jax.extend import core
 
 from probjax._checks import check_callable, is_traced
+from probjax._jaxpr import bodies, opened, origin
 from probjax.moments._fallback import slopes
-from probjax.moments._jaxprs import bodies, opened, origin
 from probjax.moments._muvar import MuVar
 from probjax.moments._random import Random, UnsupportedError, derive, total, widened
 

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend import core
 
+from probjax._jaxpr import CALLS, bodies, is_position, opened, scan_parts, variables, walk
 from probjax.moments._draws import has_draws
-from probjax.moments._jaxprs import CALLS, bodies, is_position, opened, scan_parts, variables, walk
 from probjax.moments._nodes import ELEMENTWISE, constant, is_node
 
 SPLITS = {"split", "unstack"}

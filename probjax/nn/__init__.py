@@ -1,32 +1,38 @@
 """Stochastic modules: Flax modules called as ``module(x, *, key) -> (output, losses)``."""
 
-from probjax.nn._bayesian import Bayesian, bayesianize
-from probjax.nn._build import build
-from probjax.nn._collect import add_loss, collect_losses
-from probjax.nn._deferred import Deferred
-from probjax.nn._ensemble import Ensemble
-from probjax.nn._flows import (
+from probjax.nn._bayesian.blocks import at_weights, bayesian_blocks, posterior_means
+from probjax.nn._bayesian.ensemble import Ensemble, holds_ensemble
+from probjax.nn._bayesian.module import Bayesian, Fixed, bayesianize
+from probjax.nn._bayesian.moments import run
+from probjax.nn._bayesian.priors import Prior, centered_prior, scale_mixture_prior
+from probjax.nn._flows.modules import (
     CouplingFlow,
     Flow,
     InverseAutoregressiveFlow,
     MaskedAutoregressiveFlow,
 )
-from probjax.nn._latent import GaussianLatent, Latent
-from probjax.nn._noise import LearnedNoise
-from probjax.nn._penalties import (
+from probjax.nn._layers.build import build
+from probjax.nn._layers.deferred import Deferred
+from probjax.nn._layers.latent import GaussianLatent, Latent
+from probjax.nn._layers.noise import LearnedNoise
+from probjax.nn._layers.penalties import (
     Regularized,
     regularize,
     skip_lp_regularization,
     weight_penalties,
 )
-from probjax.nn._pooling import avg_pool, max_pool, max_unpool, pool_at, unpool
-from probjax.nn._priors import centered_prior, scale_mixture_prior
-from probjax.nn._projection import Projection, project_last_dim
-from probjax.nn._recurrent import recurrent
-from probjax.nn._sequential import StochasticSequential
-from probjax.nn._summary import Summary, summary
-from probjax.nn._theta import TransformedWeights, transform_weights, weight_noise
-from probjax.nn._trainable import Trainable, trainable
+from probjax.nn._layers.pooling import avg_pool, max_pool, max_unpool, pool_at, unpool
+from probjax.nn._layers.projection import Projection, project_last_dim
+from probjax.nn._layers.sequential import StochasticSequential
+from probjax.nn._layers.trainable import Trainable, trainable
+from probjax.nn._layers.weight_transforms import TransformedWeights, transform_weights, weight_noise
+from probjax.nn._network.blueprint import Leaf, leaves_of
+from probjax.nn._network.collect import add_loss, call_layer, collect_losses
+from probjax.nn._network.sharding import ShardParams, hand_back, place
+from probjax.nn._network.signature import signature_of, spread, takes_key
+from probjax.nn._network.state import copy_of, map_over_keys, seeded, variables_of
+from probjax.nn._recurrence.recurrent import recurrent
+from probjax.nn._summaries.summary import Summary, summary
 
 __all__ = [
     "Bayesian",

@@ -17,9 +17,7 @@ from probjax._checks import Shape
 from probjax.samplers._arguments import ShapeLike, as_real, result_shape, widen
 from probjax.samplers._noise import Noise, as_seed
 from probjax.samplers._rejection import NO_COUNT, first_accepted, rejected
-from probjax.special._elementary import atanh_remainder
-from probjax.special._elementwise import bits
-from probjax.special._log_gamma import factorial_remainder
+from probjax.special import atanh_remainder, bits, factorial_remainder
 
 _MAX_RATE = 2e9  # Leaves thousands of standard deviations below the largest int32.
 _SMALL_MEAN = 10

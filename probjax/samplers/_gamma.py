@@ -19,8 +19,7 @@ from probjax.samplers._arguments import ShapeLike, as_classes, as_real, result_s
 from probjax.samplers._gamma_slope import log_slope
 from probjax.samplers._noise import Noise, as_seed
 from probjax.samplers._rejection import first_accepted, rejected
-from probjax.special._derivatives import ignored, with_partials
-from probjax.special._elementary import log_quotient
+from probjax.special import ignored, log_quotient, with_partials
 
 
 def gamma(key: Array, concentration: ArrayLike, shape: ShapeLike | None = None) -> Array:

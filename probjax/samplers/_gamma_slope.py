@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from probjax import special
-from probjax.special._elementwise import bits
+from probjax.special import bits
 
 # By the width of the float.
 _SERIES_TERMS = {32: 14, 64: 26}

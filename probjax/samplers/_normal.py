@@ -11,8 +11,7 @@ from jax.typing import DTypeLike
 from probjax._checks import Shape
 from probjax.samplers._arguments import ShapeLike, float_dtype, result_shape
 from probjax.samplers._noise import Noise, as_seed, fill
-from probjax.special._elementwise import bits
-from probjax.special._polynomials import polynomial
+from probjax.special import bits, polynomial
 
 
 def normal(key: Array, shape: ShapeLike = (), dtype: DTypeLike = jnp.float32) -> Array:

@@ -9,9 +9,7 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
-from probjax.special._derivatives import with_partials
-from probjax.special._elementary import logistic_density
-from probjax.special._elementwise import bits
+from probjax.special import bits, logistic_density, with_partials
 
 # log(2) as a sum. The first part has nine bits, so its product with an exponent is exact.
 _LOG_2 = 0.693359375, -2.1219444005469058277e-4

@@ -16,8 +16,7 @@ from probjax.samplers._arguments import ShapeLike, as_real, result_shape, widen
 from probjax.samplers._noise import Noise, as_seed
 from probjax.samplers._normal import quarter_sine
 from probjax.samplers._rejection import first_accepted, rejected
-from probjax.special._elementwise import bits
-from probjax.special._polynomials import polynomial
+from probjax.special import bits, polynomial
 
 
 def von_mises(key: Array, concentration: ArrayLike, shape: ShapeLike | None = None) -> Array:

@@ -11,15 +11,21 @@ from probjax.special._binomial import (
     log_binomial,
     log_binomial_logit,
 )
+from probjax.special._derivatives import derivative, forward_mode, ignored, with_partials
 from probjax.special._elementary import (
+    atanh_remainder,
     expm1mx,
     log1mexp,
     log1pmx,
+    log_quotient,
     log_ratio,
+    logistic_density,
     logits_to_probs,
     probs_to_logits,
+    quotient,
     xlogy,
 )
+from probjax.special._elementwise import bits, elementwise
 from probjax.special._incomplete_beta import (
     betainc,
     betainc_logit,
@@ -41,14 +47,27 @@ from probjax.special._incomplete_gamma import (
 )
 from probjax.special._log_gamma import (
     digamma_difference,
+    factorial_remainder,
     lgamma_bregman,
     lgamma_difference,
     log_beta,
     log_minus_digamma,
     stirling_error,
 )
-from probjax.special._normal import erfcx, log_ndtr, log_ndtr_difference, ndtr, ndtri, ndtri_exp
+from probjax.special._normal import (
+    _hazard_excess,
+    erfcx,
+    hazard_integral,
+    log_ndtr,
+    log_ndtr_difference,
+    ndtr,
+    ndtri,
+    ndtri_exp,
+    upper_hazard,
+)
 from probjax.special._poisson import log_poisson, poisson_deviance
+from probjax.special._polynomials import polynomial
+from probjax.special._triangular import solve_lower, solve_upper
 
 __all__ = [
     "bessel_iv_ratio",

@@ -5,8 +5,8 @@ SymPy takes a while to import, so it loads with the first use of ``Symbol``.
 
 from typing import TYPE_CHECKING, Any
 
-from probjax.symbolic._bindings import bind
-from probjax.symbolic._evaluate import evaluate, is_expr
+from probjax.symbolic._bindings import bind, bound, is_sympy
+from probjax.symbolic._evaluate import evaluate, evaluate_shape, is_expr, symbols_in
 
 __all__ = ["Symbol", "bind", "evaluate", "is_expr"]
 

@@ -10,8 +10,16 @@ import numpy as np
 from jax import Array
 
 from probjax._checks import Shape
-from probjax.bijectors import Bijector, Identity, biject_to, transform_to
-from probjax.bijectors._bijector import Values, as_reals, check_bijector_type, leading
+from probjax.bijectors import (
+    Bijector,
+    Identity,
+    Values,
+    as_reals,
+    biject_to,
+    check_bijector_type,
+    leading,
+    transform_to,
+)
 from probjax.constraints import Constraint
 from probjax.testing._distribution import _as_float, _require
 

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from probjax._checks import describe, is_traced
-from probjax.moments._jaxprs import walk
+from probjax._jaxpr import walk
 from probjax.testing._arguments import Arrays, Call, Flat, is_float
 
 UNTRACEABLE = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)

@@ -12,9 +12,13 @@ import numpy as np
 from jax import Array
 
 from probjax._checks import as_key, check_choice, check_count
-from probjax.distributions._atoms import IntervalWithAtoms, is_atom
-from probjax.distributions._distribution import Distribution, check_distribution_type
-from probjax.distributions._joint import Joint
+from probjax.distributions import (
+    Distribution,
+    IntervalWithAtoms,
+    Joint,
+    check_distribution_type,
+    is_atom,
+)
 from probjax.testing._distribution_derivatives import derivative_faults
 
 _SIGMAS = 6  # Standard errors that a statistic may be off by.

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax.distributions._distribution import Distribution
+from probjax.distributions import Distribution
 
 _STEP = 2e-3  # Of a central difference, relative to each parameter.
 _DRAW_STEP = 1e-2  # Longer, so that a sampler's jumps are many enough to average.

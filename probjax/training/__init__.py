@@ -1,19 +1,16 @@
-"""Objectives, the training step and loop, and prediction."""
+"""Objectives, the training step, and the training loop with its checkpoints."""
+
+import importlib
+from typing import Any
 
 from probjax.training._autoencoding import importance_weighted, log_likelihood, vae_elbo
 from probjax.training._clip import clip_each_member
 from probjax.training._density import maximum_likelihood, variational
-from probjax.training._export import export_predictor
 from probjax.training._fit import FitResult, fit
-from probjax.training._laplace import laplace_posterior
-from probjax.training._log_posterior import LogPosterior, log_posterior
 from probjax.training._objectives import Context, Objective, each_member, elbo, kl_warmup
-from probjax.training._predict import Prediction, predict
 from probjax.training._preemption import Preempted
 from probjax.training._runner import NonFiniteLossError
-from probjax.training._saving import load, save
 from probjax.training._step import TrainState, train_step
-from probjax.training._temperature import fit_temperature
 
 __all__ = [
     "Context",
@@ -43,3 +40,11 @@ __all__ = [
     "vae_elbo",
     "variational",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The names above that other parts define. Those load on first use."""
+    if name not in __all__:
+        raise AttributeError(f"module 'probjax.training' has no attribute {name!r}")
+    home = "probjax.inference" if name == "LogPosterior" else "probjax"
+    return getattr(importlib.import_module(home), name)

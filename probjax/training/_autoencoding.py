@@ -13,18 +13,17 @@ from jax.typing import ArrayLike
 
 from probjax._checks import as_key, check_count
 from probjax._targets import match_targets, sum_rows
-from probjax.data._rows import count_rows
-from probjax.losses import Losses, is_per_dataset, per_example
-from probjax.nn._state import copy_of, map_over_keys
-from probjax.training._blocks import as_arrays
-from probjax.training._forward import (
+from probjax.data import as_arrays, count_rows
+from probjax.losses import Losses, for_each_row, is_kl, is_per_dataset, per_example
+from probjax.nn import copy_of, map_over_keys
+from probjax.prediction import (
     Likelihood,
     apply_likelihood,
     check_likelihood,
     check_model,
     run_model,
 )
-from probjax.training._objectives import Context, Objective, _for_each_row, _is_kl, elbo
+from probjax.training._objectives import Context, Objective, elbo
 
 _ROWS_AT_ONCE = 1024  # Rows times samples in one pass of `log_likelihood`.
 
@@ -151,10 +150,10 @@ def _weigh(
         log_weight, terms = -nll, {}
         for name, term in losses.items():
             term = jnp.asarray(term, jnp.result_type(term, jnp.float32))
-            if _is_kl(name) and not is_per_dataset(name):
+            if is_kl(name) and not is_per_dataset(name):
                 _check_sampled(name, term, rows, caller)
                 log_weight -= sum_rows(term)
-            terms[name] = term if is_per_dataset(name) else _for_each_row(term, rows)
+            terms[name] = term if is_per_dataset(name) else for_each_row(term, rows)
         return log_weight, nll, terms
 
     return map_over_keys(one_pass, model, keys)

@@ -9,17 +9,20 @@ import jax
 import numpy as np
 from jax import Array
 
-from probjax.nn._bayesian import _Fixed
-from probjax.nn._blueprint import Leaf, leaves_of
-from probjax.nn._state import variables_of
-from probjax.training import _format
-from probjax.training._contents import Contents
-from probjax.training._placement import Placement
-from probjax.training._position import Position
+from probjax._devices import Placement
+from probjax._storage import (
+    Contents,
+    MismatchError,
+    Store,
+    encode,
+    locate,
+    read_item,
+    read_manifest,
+)
+from probjax.data import Position, Source
+from probjax.nn import Fixed, Leaf, leaves_of, variables_of
 from probjax.training._preemption import Listener
-from probjax.training._sources import Source
 from probjax.training._step import TrainState, for_evaluation, with_model
-from probjax.training._store import Store, locate
 
 # By default a run saves whenever it has lasted twice as long as at its last save, within these
 # bounds in seconds: a short job has something to resume from, and a long one pays next to nothing.
@@ -62,11 +65,11 @@ class Checkpoints:
         likes = _contents(state)
 
         def read(step: Any) -> tuple[TrainState, dict[str, Any]]:
-            manifest = _format.read_manifest(step)
+            manifest = read_manifest(step)
             self._check_identity(run := manifest["run"])
             try:
-                model, opt_state = (_format.read_item(step, manifest, *x) for x in likes.items())
-            except _format.MismatchError as error:
+                model, opt_state = (read_item(step, manifest, *x) for x in likes.items())
+            except MismatchError as error:
                 raise self._another_run(str(error)) from None
             if name := _differing_setting(model, for_evaluation(state), self._placement):
                 raise self._another_run(f"its model has other values in {name!r}")
@@ -132,7 +135,7 @@ class Checkpoints:
         place = dataclasses.asdict(position)
         cursors = self._placement.from_all(place.pop("cursor"))[: self._parts]
         run = {"step": step, **self._identity, "position": place, "cursors": cursors}
-        self._store.write(step, _format.encode(_contents(state), run=run))
+        self._store.write(step, encode(_contents(state), run=run))
         self._saved_step, now = step, time.monotonic()
         wait = min(max(now - self._began, _SHORTEST), _LONGEST)
         self._due = now + max(wait, (now - began) / _SHARE)
@@ -156,7 +159,7 @@ def _differing_setting(saved: Any, given: Any, placement: Placement) -> str | No
         fixed = {
             path: variable
             for path, variable in variables_of(model).items()
-            if isinstance(variable, _Fixed) and path[-2:-1] != ("state",)
+            if isinstance(variable, Fixed) and path[-2:-1] != ("state",)
         }
         return list(leaves_of(placement.fetch(fixed)))
 

@@ -9,15 +9,12 @@ from jax import Array
 
 from probjax._checks import as_key, check_callable, check_choice, check_count
 from probjax._targets import sum_rows
-from probjax.data._rows import count_rows
-from probjax.distributions import Distribution, Joint
-from probjax.distributions._batched import as_array
-from probjax.distributions._distribution import check_distribution_type
-from probjax.distributions._validation import require
-from probjax.losses import Losses, per_example
-from probjax.nn._signature import signature_of
-from probjax.training._forward import run_model
-from probjax.training._objectives import Context, Objective, _for_each_row
+from probjax.data import count_rows
+from probjax.distributions import Distribution, Joint, as_array, check_distribution_type, require
+from probjax.losses import Losses, for_each_row, per_example
+from probjax.nn import signature_of
+from probjax.prediction import run_model
+from probjax.training._objectives import Context, Objective
 
 
 def maximum_likelihood() -> Objective:
@@ -139,7 +136,7 @@ def _with_losses(
     loss: Array, metrics: dict[str, Array], losses: Losses, context: Context, rows: int
 ) -> tuple[Array, dict[str, Array]]:
     for name, term in per_example(losses, dataset_size=context.dataset_size).items():
-        term = _for_each_row(term, rows)
+        term = for_each_row(term, rows)
         loss += term
         metrics[f"model/{name}" if name in (*metrics, "loss") else name] = term.mean()
     return loss, metrics

@@ -13,15 +13,14 @@ from jax import Array
 from jax.sharding import Mesh
 
 from probjax._checks import as_key, check_callable, check_count
-from probjax.training._forward import check_model
+from probjax.data import NoData, Position, Source, as_source
+from probjax.nn import ShardParams, place
+from probjax.prediction import check_model
 from probjax.training._loop import Loop
 from probjax.training._objectives import Objective
-from probjax.training._placement import ShardParams, place
-from probjax.training._position import Position
 from probjax.training._preemption import Preempted
 from probjax.training._progress import Progress
 from probjax.training._runner import Runner
-from probjax.training._sources import NoData, Source, as_source
 from probjax.training._step import TrainState
 
 

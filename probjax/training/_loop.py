@@ -7,14 +7,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from probjax.data._rows import count_rows
-from probjax.training._placement import Placement
-from probjax.training._position import Position
+from probjax._devices import Placement
+from probjax.data import Arrays, Position, Source, Stream, count_rows
 from probjax.training._preemption import Preempted
 from probjax.training._progress import Progress
 from probjax.training._runner import NonFiniteLossError, Runner
-from probjax.training._sources import Arrays, Source
-from probjax.training._stream import Stream
 
 if TYPE_CHECKING:
     from probjax.training._checkpoints import Checkpoints

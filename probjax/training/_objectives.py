@@ -13,20 +13,17 @@ from probjax._checks import as_key, check_callable, check_choice, check_count
 from probjax._pytree import Pytree, field
 from probjax._targets import match_targets, sum_rows
 from probjax.constraints import nonnegative
-from probjax.distributions import Bernoulli, Categorical
-from probjax.distributions._batched import as_array
-from probjax.distributions._validation import require
-from probjax.losses import Losses, per_example
-from probjax.nn._ensemble import Ensemble
-from probjax.nn._state import map_over_keys
-from probjax.training._forward import (
+from probjax.data import unpack
+from probjax.distributions import Bernoulli, Categorical, as_array, require
+from probjax.losses import Losses, for_each_row, is_kl, per_example
+from probjax.nn import Ensemble, map_over_keys
+from probjax.prediction import (
     Likelihood,
     apply_likelihood,
     check_likelihood,
+    output_points,
     run_model,
-    unpack,
 )
-from probjax.training._output_points import output_points
 
 _POINTS = 64  # At which the likelihood is averaged over the moments of the output.
 
@@ -105,8 +102,8 @@ def elbo(
             if isinstance(distribution, Categorical | Bernoulli):
                 metrics["accuracy"] = (distribution.mode() == targets).mean()
             for name, term in per_example(losses, dataset_size=context.dataset_size).items():
-                term = _for_each_row(term, rows)
-                loss += weight * term if _is_kl(name) else term
+                term = for_each_row(term, rows)
+                loss += weight * term if is_kl(name) else term
                 metrics[f"model/{name}" if name in (*metrics, "loss") else name] = term.mean()
             return loss, metrics
 
@@ -163,14 +160,3 @@ def _over_members(f: Callable[..., Any], model: Any, key: Array, *args: Array) -
         return f(model, key, *args)
     results = model.map(f, jax.random.split(key, len(model)), *args)
     return jax.tree.map(lambda stacked: stacked.mean(0), results)
-
-
-def _is_kl(name: str) -> bool:
-    return "kl" in name.rpartition("/")[2].split("_")
-
-
-def _for_each_row(term: Array, rows: int) -> Array:
-    """A row owes the losses of all its tokens or pixels, as it does their log-likelihood."""
-    if term.ndim == 0:
-        return term
-    return sum_rows(term) if len(term) == rows else jnp.sum(term) / rows

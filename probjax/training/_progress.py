@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from tqdm import tqdm
 
-from probjax.training._position import Position
+from probjax.data import Position
 
 _SECONDS_PER_LINE = 30.0
 _EPOCH_LINES = 100  # Of more epochs than this, only every few get a line.

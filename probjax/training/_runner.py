@@ -12,11 +12,10 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from probjax.nn._blueprint import leaves_of
-from probjax.nn._state import variables_of
-from probjax.training._blocks import Block
+from probjax._devices import Placement
+from probjax.data import Block
+from probjax.nn import hand_back, leaves_of, variables_of
 from probjax.training._objectives import Context, Objective
-from probjax.training._placement import Placement
 from probjax.training._step import TrainState, evaluate, for_evaluation, train_step
 
 _SECONDS_PER_CALL = 0.5  # How long the progress bar and Ctrl-C may have to wait.
@@ -78,7 +77,7 @@ class Runner:
     @property
     def model(self) -> Any:
         """A new module with the current values, in evaluation mode."""
-        return self._placement.hand_back(for_evaluation(self.state))
+        return hand_back(for_evaluation(self.state), self._placement)
 
     def advance(self, block: Block, start: int, weight: float, most: int | None) -> _Metrics:
         """Takes some steps from batch ``start`` on, and returns the metrics of each."""

@@ -11,11 +11,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from probjax._checks import as_key, drop_trailing_ones, is_traced
+from probjax._jaxpr import with_fast_convolutions
 from probjax._pytree import Pytree, static
-from probjax.data._rows import count_rows
-from probjax.moments._convolutions import with_fast_convolutions
-from probjax.nn._state import copy_of, variables_of
-from probjax.training._forward import check_model
+from probjax.data import count_rows
+from probjax.nn import copy_of, variables_of
+from probjax.prediction import check_model
 from probjax.training._objectives import Context, Objective
 
 

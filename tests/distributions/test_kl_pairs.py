@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import probjax as pj
-from probjax.distributions._kl import _find_rule
+from probjax.distributions._kl.registry import _find_rule
 from tests.distributions.cases import CASES
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import probjax as pj
 from probjax import bijectors as bj
-from probjax.training._store import locate
+from probjax._storage.store import locate
 from tests.jobs.common import X, bayesian, finish, network, start, steps_in, values
 
 KEY = jax.random.key(0)

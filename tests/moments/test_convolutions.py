@@ -7,8 +7,8 @@ from flax import nnx
 from jax import lax
 
 import probjax as pj
-from probjax.moments._convolutions import with_fast_convolutions
-from probjax.moments._jaxprs import walk
+from probjax._jaxpr.convolutions import with_fast_convolutions
+from probjax._jaxpr.equations import walk
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU needs this")
 

@@ -7,9 +7,9 @@ import pytest
 from flax import nnx
 
 import probjax as pj
-from probjax.moments._jaxprs import bodies, walk
+from probjax._jaxpr.batch_axis import row_sizes
+from probjax._jaxpr.equations import bodies, walk
 from probjax.nn import recurrent
-from probjax.nn._rows import row_sizes
 from tests.moments.monte_carlo import fixed, uncertain, worst_errors
 
 KEY = jax.random.key(0)

@@ -10,8 +10,8 @@ import pytest
 
 import probjax as pj
 from probjax import special
-from probjax.distributions._arithmetic import divide
-from probjax.distributions._matrices import positive_qr
+from probjax.distributions._base.arithmetic import divide
+from probjax.distributions._multivariate.matrices import positive_qr
 from probjax.testing import check_backward, check_double_backward
 from tests.marks import mostly_slow
 from tests.moments.monte_carlo import fixed

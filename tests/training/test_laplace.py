@@ -9,7 +9,7 @@ from scipy import special
 from sklearn.datasets import load_digits
 
 import probjax as pj
-from probjax.training import _squares
+from probjax.inference import _squared_gradients
 from tests.marks import mostly_slow
 from tests.nn.models import MODELS, mlp, normal
 
@@ -63,7 +63,9 @@ CURVATURES = {
 
 @pytest.mark.parametrize("name", mostly_slow(CURVATURES, ["categorical", "normal"]))
 def test_precision_is_the_priors_plus_the_gauss_newton_diagonal(name, monkeypatch):
-    monkeypatch.setattr(_squares, "_MAX_ELEMENTS", 400)  # Several turns, the last one padded.
+    monkeypatch.setattr(
+        _squared_gradients, "_MAX_ELEMENTS", 400
+    )  # Several turns, the last one padded.
     model, likelihood = (
         mlp(nnx.Rngs(0), 2 if name == "normal" else 4),
         getattr(pj.likelihoods, name),

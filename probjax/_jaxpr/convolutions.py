@@ -1,0 +1,79 @@
+"""Keeps convolutions fast inside compiled loops on a CPU.
+
+XLA's fast CPU kernels take one order of axes. It transposes other convolutions into that order only
+at the top level of a program: in a loop they run element by element, many times slower. The
+derivatives of every convolution have another order.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+import numpy as np
+from jax import Array, lax
+from jax.extend import core
+
+from probjax._jaxpr.equations import bind, opened, walk
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def with_fast_convolutions(f: _F) -> _F:
+    """``f``, a function of trees of arrays, with all its convolutions in the fast order."""
+    if jax.default_backend() != "cpu":
+        return f
+
+    def rewritten(*args: Any) -> Any:
+        closed, shapes = jax.make_jaxpr(f, return_shape=True)(*args)
+        outputs = core.jaxpr_as_fun(_rewrite(closed))(*jax.tree.leaves(args))
+        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+    return cast(_F, rewritten)
+
+
+def _rewrite(value: Any) -> Any:
+    """A jaxpr, or any other parameter of an equation, which may hold some."""
+    if type(value) is tuple:
+        return tuple(map(_rewrite, value))
+    if not isinstance(value, core.Jaxpr | core.ClosedJaxpr) or not any(map(_is_slow, walk(value))):
+        return value
+    jaxpr = opened(value)[0]
+    eqns = [
+        _reordered(eqn)
+        if _is_slow(eqn)
+        else eqn.replace(params={name: _rewrite(param) for name, param in eqn.params.items()})
+        for eqn in jaxpr.eqns
+    ]
+    changed = jaxpr.replace(eqns=eqns)
+    return changed if jaxpr is value else value.replace(jaxpr=changed)
+
+
+def _is_slow(eqn: core.JaxprEqn) -> bool:
+    if eqn.primitive is not lax.conv_general_dilated_p or eqn.params.get("out_sharding"):
+        return False
+    return (given := eqn.params["dimension_numbers"]) != _fast_order(len(given.out_spec))
+
+
+def _fast_order(ndim: int) -> lax.ConvDimensionNumbers:
+    """Such as NHWC, HWIO and NHWC."""
+    images = (0, ndim - 1, *range(1, ndim - 1))
+    return lax.ConvDimensionNumbers(images, (ndim - 1, ndim - 2, *range(ndim - 2)), images)
+
+
+def _reordered(eqn: core.JaxprEqn) -> core.JaxprEqn:
+    """One equation that takes the place of a convolution."""
+    given = eqn.params["dimension_numbers"]
+    fast = _fast_order(len(given.out_spec))
+
+    def move(x: Array, source: Any, destination: Any) -> Array:
+        return lax.transpose(x, np.take(source, np.argsort(destination)))
+
+    @jax.jit
+    def convolve(lhs: Array, rhs: Array) -> Array:
+        operands = map(move, (lhs, rhs), given, fast)
+        (result,) = bind(eqn.primitive, operands, eqn.params | {"dimension_numbers": fast})
+        return move(result, fast.out_spec, given.out_spec)
+
+    with eqn.ctx.manager, jax.disable_jit(False):
+        (call,) = jax.make_jaxpr(convolve)(*(atom.aval for atom in eqn.invars)).eqns
+    return eqn.replace(primitive=call.primitive, params=call.params)

@@ -1,0 +1,216 @@
+"""One saved step: a manifest in JSON, and an Orbax tree for each item. See docs/format.md."""
+
+import contextlib
+import json
+import math
+import re
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import orbax.checkpoint as ocp
+from etils import epath
+from jax import Array
+from jax.sharding import NamedSharding
+
+from probjax._checks import is_key
+from probjax._devices import put
+from probjax._storage.contents import Contents
+
+VERSION = 1
+_ITEMS = ("model", "optimizer")
+_MANIFEST = "manifest.json"
+# Faults of the machine or the network, which say nothing about the files. TensorStore has codes.
+_PASSING = (MemoryError, TimeoutError, ConnectionError, PermissionError, jax.errors.JaxRuntimeError)
+_PASSING_CODES = re.compile(
+    "UNAVAILABLE|DEADLINE_EXCEEDED|PERMISSION_DENIED|UNAUTHENTICATED|RESOURCE_EXHAUSTED"
+)
+
+
+class DamagedError(ValueError):
+    """A step cannot be read, or does not hold what was written."""
+
+
+class MismatchError(ValueError):
+    """A step holds something other than what it is to be loaded into."""
+
+
+def new_handler() -> ocp.CompositeCheckpointHandler:
+    registry = ocp.handlers.DefaultCheckpointHandlerRegistry()
+    registry.add("manifest", ocp.args.JsonSave, ocp.JsonCheckpointHandler(_MANIFEST))
+    for item in _ITEMS:
+        registry.add(item, ocp.args.PyTreeSave, ocp.PyTreeCheckpointHandler())
+    return ocp.CompositeCheckpointHandler(handler_registry=registry)
+
+
+def encode(items: Mapping[str, Contents], **further: Any) -> ocp.args.Composite:
+    """What Orbax is to write."""
+    manifest, trees = {"format": "probjax", "version": VERSION, **further}, {}
+    for item, contents in items.items():
+        entries, tree = [], {}
+        for i, (name, leaf) in enumerate(contents.arrays.items()):
+            if isinstance(leaf, jax.ShapeDtypeStruct):
+                raise TypeError(f"save: {item} must hold values, got only a shape at {name!r}")
+            data = _stored_form(leaf)
+            entries.append({"name": name, **_type_of(leaf), "crc32": _checksum(data)})
+            if is_key(leaf):
+                entries[-1]["key_impl"] = str(jax.random.key_impl(leaf))
+            if data.size:  # Orbax refuses an empty array, of which the manifest says all.
+                tree[str(i)] = data
+        manifest[item] = {"arrays": entries, "parts": contents.parts, "modes": contents.modes}
+        if tree:
+            trees[item] = ocp.args.PyTreeSave(tree)
+    # Through text, which copies it: the run goes on while this is written.
+    return ocp.args.Composite(manifest=ocp.args.JsonSave(json.loads(json.dumps(manifest))), **trees)
+
+
+def is_step(folder: epath.Path) -> bool:
+    """Whether ``folder`` is a step, or what damage has left of one."""
+    try:
+        names = [child.name for child in folder.iterdir()]
+    except (NotADirectoryError, FileNotFoundError):  # The first process may be removing it.
+        return False
+    own = "|".join(["manifest", *_ITEMS, "_CHECKPOINT_METADATA", "commit_success.txt"])
+    return (folder / "manifest" / _MANIFEST).exists() or all(
+        re.fullmatch(rf"({own})(\.orbax-checkpoint-tmp.*)?", name) for name in names
+    )
+
+
+@contextlib.contextmanager
+def _reading(step: epath.Path, what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Orbax and TensorStore raise all kinds.
+        for cause in (error, error.__cause__):
+            if isinstance(cause, _PASSING) or _PASSING_CODES.search(str(cause)):
+                raise
+        reason = str(error).split(" [", 1)[0][:300]
+        raise DamagedError(f"{step} is damaged: its {what} cannot be read ({reason})") from error
+
+
+def read_manifest(step: epath.Path) -> dict[str, Any]:
+    with _reading(step, "manifest"):
+        manifest = json.loads((step / "manifest" / _MANIFEST).read_text())
+        version = manifest["version"]
+        is_newer = version > VERSION
+        if not is_newer and not (version > 0 and isinstance(manifest["model"]["arrays"], list)):
+            raise ValueError(f"it is not one of version {version}")
+    if is_newer:
+        raise ValueError(
+            f"{step} has format version {version}, newer than the {VERSION} that this release of "
+            "probjax reads. Open it with a later release"
+        )
+    return manifest
+
+
+def read_item(step: epath.Path, manifest: dict[str, Any], item: str, like: Contents) -> Any:
+    """The saved ``item``, with the structure of ``like`` and on its devices."""
+    with _reading(step, item):
+        saved = manifest[item]
+        entries, modes = {entry["name"]: entry for entry in saved["arrays"]}, saved["modes"]
+        difference = _differing_array(entries, like) or _differing_part(saved["parts"], like)
+        stored = {} if difference else _read_arrays(step / item, entries, like)
+    if difference:
+        raise MismatchError(f"{step} holds a different {item}: {difference}")
+    arrays = {n: _like(like.arrays[n], x, entries[n].get("key_impl")) for n, x in stored.items()}
+    return like.rebuild(arrays, modes)
+
+
+def _read_arrays(folder: epath.Path, entries: dict[str, Any], like: Contents) -> dict[str, Any]:
+    places = {n: str(i) for i, (n, e) in enumerate(entries.items()) if math.prod(e["shape"])}
+    requests = {i: _request(like.arrays[name]) for name, i in places.items()}
+    stored = {}
+    if requests:
+        arguments = ocp.args.PyTreeRestore(restore_args=requests)
+        stored = ocp.PyTreeCheckpointHandler().restore(folder, args=arguments)
+    arrays = {}
+    for name, entry in entries.items():
+        target = like.arrays[name]
+        data = stored[places[name]] if name in places else _empty(target, entry)
+        expected, found = entry["crc32"], _checksum(data)
+        if None not in (expected, found) and expected != found:
+            raise ValueError(f"{name!r} does not match its checksum")
+        arrays[name] = data
+    return arrays
+
+
+def _is_spread(x: Any) -> bool:
+    """Whether no one process holds all of ``x``."""
+    sharding = getattr(x, "sharding", None)
+    return not (sharding is None or sharding.is_fully_addressable or sharding.is_fully_replicated)
+
+
+def _stored_form(leaf: Any) -> Any:
+    with jax.set_mesh(None):
+        data = jax.random.key_data(leaf) if is_key(leaf) else leaf
+    return data if _is_spread(data) else np.asarray(data)
+
+
+def _request(target: Any) -> ocp.RestoreArgs:
+    if _is_spread(target):
+        return ocp.ArrayRestoreArgs(restore_type=jax.Array, sharding=target.sharding)
+    return ocp.RestoreArgs(restore_type=np.ndarray)
+
+
+def _empty(target: Any, entry: dict[str, Any]) -> np.ndarray:
+    data = jax.eval_shape(jax.random.key_data, target) if is_key(target) else target
+    return np.zeros(data.shape, data.dtype)
+
+
+def _like(target: Any, data: Any, key_impl: str | None) -> Any:
+    """``data`` as the kind of array that ``target`` is, on the same devices."""
+    if not isinstance(target, Array | jax.ShapeDtypeStruct):
+        array = np.asarray(data)
+        if isinstance(target, np.ndarray):
+            return array
+        return array[()] if isinstance(target, np.generic) else array.item()
+    with jax.set_mesh(None):
+        x = jax.random.wrap_key_data(data, impl=key_impl) if key_impl else data
+        sharding = target.sharding
+        if isinstance(sharding, NamedSharding) and not isinstance(sharding.mesh, jax.sharding.Mesh):
+            sharding = None  # From `eval_shape`, with no devices.
+        if sharding is None or not getattr(target, "committed", True):
+            return jnp.asarray(x)
+        return put(x, sharding)
+
+
+def _checksum(data: Any) -> int | None:
+    if _is_spread(data):
+        return None
+    return zlib.crc32(np.ascontiguousarray(data).reshape(-1).view(np.uint8).data)
+
+
+def _type_of(leaf: Any) -> dict[str, Any]:
+    array = leaf if hasattr(leaf, "dtype") else np.asarray(leaf)
+    return {"shape": list(array.shape), "dtype": str(array.dtype)}
+
+
+def _differing_array(entries: dict[str, Any], like: Contents) -> str | None:
+    def text(entry: dict[str, Any] | None) -> str:
+        return "absent" if entry is None else f"{entry['dtype']}{entry['shape']}"
+
+    types = {name: _type_of(leaf) for name, leaf in like.arrays.items()}
+    for name in entries | types:
+        there, here, leaf = text(entries.get(name)), text(types.get(name)), like.arrays.get(name)
+        # `fit` turns a model's Python and NumPy values into JAX's, which have 32 bits.
+        is_narrowed = isinstance(leaf, np.ndarray | np.generic | int | float | complex) and (
+            there == text(_type_of(jax.typeof(leaf)))
+        )
+        if there != here and not is_narrowed:
+            return f"the first differing leaf is {name!r}, which is {there} there and {here} here"
+    return None
+
+
+def _differing_part(parts: dict[str, Any], like: Contents) -> str | None:
+    absent = {"kind": "another kind of thing"}
+    for name in parts | like.parts:
+        there, here = parts.get(name, absent), like.parts.get(name, absent)
+        # A setting that only one side knows is from another release.
+        for setting in (s for s in ("kind", *there) if s in here and there[s] != here[s]):
+            subject = repr(name) if name else "the whole"
+            subject = subject if setting == "kind" else f"the {setting} of {subject}"
+            return f"{subject} is {there[setting]} there and {here[setting]} here"
+    return None

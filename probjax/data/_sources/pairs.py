@@ -1,0 +1,42 @@
+"""One pass over inputs and targets."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from typing import Any
+
+import jax
+
+from probjax.data._rows import count_rows
+from probjax.data._sources.blocks import as_arrays
+from probjax.data._sources.reader import Reader
+
+
+def pairs(data: Any, name: str, caller: str) -> Iterator[tuple[Any, Any]]:
+    """``data`` itself if it is one pair ``(x, y)`` of arrays, or else each of its batches."""
+    if not _is_batches(data):
+        yield as_arrays(unpack(data, caller, name)[:2], name)[0]
+        return
+    if isinstance(data, Sized) and len(data) == sys.maxsize:  # Grain's length for repeating.
+        raise ValueError(f"{caller}: {name} must end, got an endless {type(data).__name__}")
+    reader = Reader(data, name)
+    if reader.first is None:
+        raise ValueError(f"{caller}: {name} must not be empty, got no batch")
+    for batch, _ in reader.read(0, 0, None, None):
+        yield unpack(batch, caller, f"a batch of {name}")[:2]
+
+
+def unpack(data: Any, caller: str, name: str) -> tuple[Any, Any, int]:
+    """The inputs, the targets and their number of rows."""
+    if not isinstance(data, tuple | list) or len(data) != 2:
+        subject = "a batch" if name == "batch" else name
+        raise TypeError(
+            f"{caller}: {subject} must be a pair (x, y), got {jax.tree.structure(data)}"
+        )
+    return data[0], data[1], count_rows(data, name)
+
+
+def _is_batches(data: Any) -> bool:
+    if isinstance(data, tuple | list):
+        return all(isinstance(item, tuple | list) for item in data)
+    is_whole = isinstance(data, str | Mapping) or hasattr(data, "__array__")
+    return isinstance(data, Iterable) and not is_whole

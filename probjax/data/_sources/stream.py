@@ -1,0 +1,171 @@
+"""Blocks from an iterable of batches, of which each process may hold a part."""
+
+import sys
+import warnings
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sized
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probjax._devices import Placement, gather, is_same_everywhere
+from probjax.data._rows import count_rows
+from probjax.data._sources.blocks import Block, count_bytes, most_batches
+from probjax.data._sources.position import Position
+from probjax.data._sources.reader import Item, Reader
+
+
+class Stream:
+    """One pass for each epoch; or, given ``steps``, one pass in all, cut into epochs of that many.
+
+    Attributes:
+        parts: How many processes add rows of their own to each batch.
+        fixed_steps: ``steps``, as given.
+        batch_size: The rows of the first batch, over all parts.
+    """
+
+    def __init__(
+        self,
+        batches: Iterable[Any],
+        name: str,
+        placement: Placement,
+        dataset_size: int | None,
+        own_rows: int | None,
+        steps: int | None,
+        is_part: bool = False,
+    ) -> None:
+        if isinstance(batches, Iterator) and steps is None:
+            raise TypeError(
+                f"fit: {name} must be iterable once for each epoch, got a "
+                f"{type(batches).__name__}, which one pass uses up. Pass a list, an object "
+                "with an __iter__ method, or for training steps_per_epoch"
+            )
+        length = len(batches) if isinstance(batches, Sized) else None
+        if length == sys.maxsize and steps is None:  # How Grain says that it repeats for ever.
+            raise ValueError(
+                f"fit: {name} must end, or come with steps_per_epoch, got an endless "
+                f"{type(batches).__name__}"
+            )
+        self._reader = Reader(batches, name)
+        self._name, self._placement, self.fixed_steps = name, placement, steps
+        first = self._reader.first
+        told = placement.from_all([0 if first is None else count_rows(first), own_rows, length])
+        if not all(rows for rows, _, _ in told):
+            raise ValueError(f"{name} must not be empty, got no batch in epoch 1")
+        if not (placement.is_distributed and (is_part or not is_same_everywhere(first))):
+            told = told[:1]
+        first_rows, sizes, lengths = zip(*told, strict=True)
+        self.parts, self.batch_size = len(told), sum(first_rows)
+        self.rows: int | None = sum(sizes) if all(sizes) else None
+        self.dataset_size: int | None = dataset_size or self.rows
+        self.steps: int | None = steps or (max(lengths) if all(lengths) else None)
+
+    def batches(self, epoch: int = 0) -> Iterator[Any]:
+        """For validation: the same batches after each epoch, unless the iterable shuffles."""
+        position = Position(epoch=0 if self._reader.is_indexed else epoch)
+        return (batch for batch, _ in self._items(position))
+
+    def blocks(self, position: Position, waiting: Callable[[], None]) -> Iterator[Block]:
+        """``waiting`` is called after each batch, since a block of them may be long in coming."""
+        # The first block of a layout fixes its length, so that it compiles once.
+        capacities = position.capacities
+        group: list[Item] = []
+        layout = ""
+
+        def block() -> Block:
+            batches, cursors = zip(*group, strict=True)
+            padding = capacities.setdefault(layout, len(group)) - len(group)
+            stacked = jax.tree.map(self._stack, *batches, *batches[-1:] * padding)
+            group.clear()
+            return Block(stacked, len(batches), count_rows(batches[0]), cursors)
+
+        for batch, cursor in self._items(position):
+            waiting()
+            own = _layout(batch)
+            if group and own != layout:
+                yield block()
+            layout = own
+            group.append((batch, cursor))
+            if len(group) == capacities.get(layout, most_batches(count_bytes(batch))):
+                yield block()
+        if group:
+            yield block()
+
+    def _items(self, position: Position) -> Iterator[Item]:
+        epoch, steps, rows = position.epoch, position.steps, position.rows
+        if self.fixed_steps is None:
+            items = self._reader.read(epoch, steps, None, position.cursor)
+        else:
+            start = epoch * self.fixed_steps
+            items = self._reader.read(0, start + steps, start + self.fixed_steps, position.cursor)
+        items = ((self._placement.adopt(batch), cursor) for batch, cursor in items)
+        for item in self._joined(items, position.cursor) if self.parts > 1 else items:
+            steps, rows = steps + 1, rows + count_rows(item[0])
+            yield item
+        if self.fixed_steps is not None and steps < self.fixed_steps:
+            raise ValueError(
+                f"fit: with steps_per_epoch={self.fixed_steps}, {self._name} must last for all "
+                f"epochs, but it ended after {start + steps} batches"
+            )
+        if steps == 0:
+            raise ValueError(f"{self._name} must not be empty, got no batch in epoch {epoch + 1}")
+        if (
+            epoch == 0
+            and self.fixed_steps is None
+            and self.dataset_size
+            and rows > self.dataset_size
+        ):
+            warnings.warn(
+                f"an epoch of {self._name} has {rows} rows, but dataset_size is "
+                f"{self.dataset_size}. It should count rows, not batches: it scales the KL",
+                stacklevel=2,
+            )
+
+    def _joined(self, items: Iterator[Item], cursor: str | None) -> Iterator[Item]:
+        """Batches of every process's rows, until all have run out."""
+        batch = self._placement.adopt(self._reader.first)
+        while True:
+            nothing = jax.tree.map(lambda x: x[:0], batch)
+            batch, cursor = next(items, (nothing, cursor))
+            kind = zlib.crc32(_layout(batch, first_axis=1).encode())
+            counts, kinds = gather(np.array([count_rows(batch), kind], np.uint32)).T.tolist()
+            if not any(counts):
+                return
+            if len(set(kinds)) > 1:
+                raise ValueError(
+                    f"fit: the processes' batches of {self._name} must differ in their number of "
+                    f"rows alone, but not all have this one's {_layout(batch, first_axis=1)}"
+                )
+            yield _join(batch, counts, self._placement), cursor
+
+    def _stack(self, *arrays: Any) -> Array:
+        if not any(isinstance(x, Array) for x in arrays):
+            return self._placement.put_rows(np.stack(arrays), axis=1)
+        with self._placement.active():
+            return self._placement.put_rows(_stack(arrays), axis=1)
+
+
+_stack = jax.jit(jnp.stack)
+
+
+def _join(batch: Any, counts: list[int], placement: Placement) -> Any:
+    """One batch from each process's ``counts`` rows. Only uneven parts travel between hosts."""
+    assert placement.mesh is not None
+    most = max(counts)
+    if min(counts) == most and most % jax.local_device_count() == 0:
+        sharding = placement.sharding(placement.mesh.axis_names)
+        with jax.set_mesh(None):
+            return jax.make_array_from_process_local_data(sharding, batch)
+    parts = gather(jax.tree.map(lambda x: np.resize(x, (most, *x.shape[1:])), batch))
+    is_real = np.arange(most) < np.array(counts)[:, None]
+    return jax.tree.map(lambda x: x[is_real], parts)
+
+
+def _layout(batch: Any, first_axis: int = 0) -> str:
+    return ", ".join(
+        f"{jax.tree_util.keystr(path)}: {x.dtype}{list(x.shape[first_axis:])}"
+        for path, x in jax.tree.leaves_with_path(batch)
+    )

@@ -1,0 +1,260 @@
+"""Parameters and batch axes: the part of a distribution that knows no probability."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike, DTypeLike
+
+from probjax._checks import Shape, as_shape, is_traced
+from probjax._pytree import REQUIRED, Field, Pytree, field, static
+from probjax.constraints import Constraint
+from probjax.distributions._base.validation import nan_unless_valid, require, resolve_validate_args
+
+Values: TypeAlias = ArrayLike | Sequence[Any]
+
+if TYPE_CHECKING:
+
+    class Param:
+        """To a type checker: passed as anything array-like, read back as an ``Array``."""
+
+        def __get__(self, instance: Any, owner: Any = None) -> Array: ...
+        def __set__(self, instance: Any, value: Values | None) -> None: ...
+
+else:
+    Param = Array
+
+
+def param(
+    constraint: Constraint,
+    *,
+    default: Any = REQUIRED,
+    kw_only: bool = False,
+    read: str | None = None,
+) -> Any:
+    """Declares a parameter of a family, and the set it must lie in.
+
+    The constraint's ``event_dim`` says how many of the parameter's axes are not batch axes. One
+    with ``default=None`` may be left out. ``read`` names a method that gives the attribute, for a
+    parameter that can be derived from another; ``vars(d)`` then has what was passed.
+    """
+    return Field(default, kw_only, read=read, constraint=constraint)
+
+
+def as_array(value: Values, subject: str) -> Array:
+    """An array of real numbers, concrete if ``value`` is, even in a function being traced."""
+    try:
+        with jax.ensure_compile_time_eval():
+            array = jnp.asarray(_without_huge_integers(value))
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{subject} must be an array of real numbers, got {value!r}") from error
+    if jnp.iscomplexobj(array) or jax.dtypes.issubdtype(array.dtype, jax.dtypes.extended):
+        raise TypeError(f"{subject} must be an array of real numbers, got {array.dtype}")
+    return array
+
+
+def _without_huge_integers(value: Any) -> Any:
+    """JAX wraps integers beyond 32 bits around in silence. As floats they keep their size."""
+    if isinstance(value, Array) or is_traced(value):
+        return value
+    host = np.asarray(value)
+    if host.dtype.kind in "iu" and not (host == host.astype(np.int32)).all():
+        return host.astype(float)
+    return value
+
+
+def widen(dtype: DTypeLike) -> np.dtype:
+    """The type that results of type ``dtype`` are computed in: float32 or wider."""
+    return jnp.promote_types(dtype, jnp.float32)
+
+
+@dataclass_transform(eq_default=False, field_specifiers=(field, static, param))
+class Batched(Pytree):
+    """A pytree in which every leaf starts with the same batch axes.
+
+    That one invariant lets ``vmap`` and ``scan`` add a batch axis by stacking leaves, and lets
+    reshaping and indexing be maps over them. Only a matrix may keep axes of size 1 in place of
+    batch axes, so that a shared one is not copied.
+    """
+
+    validate_args: bool | None = static(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        family = type(self).__name__
+        self._set(validate_args=resolve_validate_args(self.validate_args, family))
+        subjects = {name: f"{family}: {name}" for name in self.arg_constraints}
+        values = {name: as_array(vars(self)[name], subjects[name]) for name in subjects}
+        reals = (values[name] for name, c in self.arg_constraints.items() if not c.is_discrete)
+        dtype = jnp.result_type(*reals, float)
+        for name, constraint in self.arg_constraints.items():
+            with jax.ensure_compile_time_eval():  # bfloat16 cannot count past 256.
+                value = jnp.asarray(values[name], widen(dtype) if constraint.is_discrete else dtype)
+            if value.ndim < constraint.event_dim:
+                raise ValueError(
+                    f"{subjects[name]} must have at least {constraint.event_dim} axes, "
+                    f"got shape {value.shape}"
+                )
+            if self.validate_args is not False:
+                require(constraint, value, subjects[name], report=bool(self.validate_args))
+            self._set(**{name: value})
+        self._broadcast_params()
+
+    def _check_one_of(self, *names: str) -> None:
+        """For parameters that are forms of one another."""
+        given = [name for name in names if vars(self)[name] is not None]
+        if len(given) == 1:
+            return
+        many, none = ("both", "neither") if len(names) == 2 else (" and ".join(given), "none")
+        raise ValueError(
+            f"{type(self).__name__}: give exactly one of {', '.join(names[:-1])} and {names[-1]}, "
+            f"got {many if given else none}"
+        )
+
+    def _further_constraints(self) -> dict[str, Constraint]:
+        """Rules for parameters beyond those declared, such as one that involves another."""
+        return {}
+
+    def _broadcast_params(self) -> None:
+        shapes = self._param_batch_shapes()
+        try:
+            batch_shape = jnp.broadcast_shapes(*shapes.values())
+        except ValueError:
+            listed = " and ".join(f"{name} {s}" for name, s in shapes.items())
+            raise ValueError(
+                f"{type(self).__name__}: batch shapes must broadcast together, got {listed}"
+            ) from None
+        if self.validate_args is not False:  # Before broadcasting, which `jit` would trace.
+            for name, constraint in self._further_constraints().items():
+                subject = f"{type(self).__name__}: {name}"
+                require(constraint, vars(self)[name], subject, report=bool(self.validate_args))
+        for name, shape in shapes.items():
+            value = vars(self)[name]
+            own = value.shape[len(shape) :]
+            leading = (
+                batch_shape if len(own) < 2 else (1,) * (len(batch_shape) - len(shape)) + shape
+            )
+            self._set(**{name: jnp.broadcast_to(value, leading + own)})
+
+    @property
+    def arg_constraints(self) -> dict[str, Constraint]:
+        """The set that each given parameter must lie in, by name."""
+        return {
+            name: f.constraint
+            for name, f in self._fields.items()
+            if f.constraint is not None and (vars(self)[name] is not None or f.default is not None)
+        }
+
+    @property
+    def _parts(self) -> dict[str, "Batched"]:
+        """The distributions that this one is made of, by attribute."""
+        return {name: part for name, part in vars(self).items() if isinstance(part, Batched)}
+
+    def _param_batch_shapes(self) -> dict[str, Shape]:
+        shapes = {name: jnp.shape(vars(self)[name]) for name in self.arg_constraints}
+        return {
+            n: shapes[n][: len(shapes[n]) - c.event_dim] for n, c in self.arg_constraints.items()
+        }
+
+    @property
+    def batch_shape(self) -> Shape:
+        """The shape of the array of separate distributions that this object holds."""
+        return jnp.broadcast_shapes(*self._param_batch_shapes().values())
+
+    @property
+    def _float_dtype(self) -> np.dtype:
+        reals = (vars(self)[name] for name, c in self.arg_constraints.items() if not c.is_discrete)
+        return jnp.result_type(*reals, *(p._float_dtype for p in self._parts.values()), float)
+
+    @property
+    def _strict(self) -> bool:
+        """Whether values are checked too. A composite left at ``None`` follows its parts."""
+        if self.validate_args is None:
+            return any(part._strict for part in self._parts.values())
+        return self.validate_args
+
+    def _validity(self) -> Array | None:
+        """Which members of the batch have valid parameters; ``None`` if nothing is checked."""
+        if self.validate_args is False:
+            return None
+        rules = [*self.arg_constraints.items(), *self._further_constraints().items()]
+        checks = [constraint.check(vars(self)[name]) for name, constraint in rules]
+        for part in self._parts.values():
+            if (ok := part._validity()) is not None:
+                checks.append(ok.all(range(len(self.batch_shape), ok.ndim)))
+        return functools.reduce(jnp.logical_and, checks) if checks else None
+
+    def _prepare(self, *dtypes: DTypeLike) -> tuple[Self, Array | None]:
+        """What a family's formulas work on, and which members of its batch are valid.
+
+        Parameters are widened to float32 or ``dtypes``, and all those of an invalid member are NaN.
+        This happens at each use rather than once, since a leaf can change without ``__init__``,
+        as in an optimiser's step.
+        """
+        ok = self._validity()
+        dtype = widen(jnp.result_type(self._float_dtype, *dtypes))
+        fields: dict[str, Any] = {name: p._prepare(dtype)[0] for name, p in self._parts.items()}
+        for name, constraint in self.arg_constraints.items():
+            value = jnp.asarray(vars(self)[name], dtype)
+            if ok is not None and constraint.event_dim >= 2:  # Keeps a shared matrix shared.
+                fields[name] = nan_unless_valid(
+                    value, constraint.check(value), constraint.event_dim
+                )
+            else:
+                fields[name] = nan_unless_valid(value, ok, constraint.event_dim)
+        return self._replace(**fields, validate_args=False), ok
+
+    def _map_batch(self, f: Callable[[Array, Shape], Array]) -> Self:
+        """Applies ``f(leaf, shape of the leaf after the batch axes)`` to every leaf."""
+        rank = len(self.batch_shape)
+        return jax.tree.map(lambda leaf: f(leaf, jnp.shape(leaf)[rank:]), self)
+
+    def broadcast_to(self, batch_shape: int | Sequence[int]) -> Self:
+        """The same distributions, repeated to fill ``batch_shape``."""
+        old, new = self.batch_shape, as_shape(batch_shape)
+        if len(old) > len(new) or any(
+            size not in (1, target) for size, target in zip(old[::-1], new[::-1], strict=False)
+        ):
+            raise ValueError(f"{type(self).__name__}: cannot broadcast batch shape {old} to {new}")
+        return self._map_batch(lambda leaf, own: jnp.broadcast_to(leaf, new + own))
+
+    def _widen_batch(self, batch_shape: Shape) -> Self:
+        """``broadcast_to`` for a composite's parts: copies nothing that has the shape already."""
+        return self if self.batch_shape == batch_shape else self.broadcast_to(batch_shape)
+
+    def reshape(self, batch_shape: int | Sequence[int]) -> Self:
+        """The same distributions, arranged as ``batch_shape``. One size may be -1."""
+        old, new = self.batch_shape, as_shape(batch_shape)
+        try:
+            new = jax.eval_shape(lambda: jnp.empty(old).reshape(new)).shape
+        except (TypeError, ZeroDivisionError):
+            raise ValueError(
+                f"{type(self).__name__}: cannot reshape batch shape {old} to {new}"
+            ) from None
+        return self.broadcast_to(old)._map_batch(lambda leaf, own: leaf.reshape(new + own))
+
+    def __getitem__(self, index: Any) -> Self:
+        """Indexes the batch axes as NumPy would index an array of ``batch_shape``."""
+        parts = index if isinstance(index, tuple) else (index,)
+        parts = tuple(
+            np.asarray(i or np.empty(0, int)) if isinstance(i, list) else i for i in parts
+        )
+        # JAX clamps an index that is out of range, and a surplus one would reach the event axes.
+        concrete = tuple(slice(None) if is_traced(i) else i for i in parts)
+        try:
+            if not any(map(jax.export.is_symbolic_dim, self.batch_shape)):
+                np.broadcast_to(False, self.batch_shape)[concrete]
+        except IndexError as error:
+            raise IndexError(
+                f"{type(self).__name__} of batch shape {self.batch_shape}: {error}"
+            ) from None
+        whole = self.broadcast_to(self.batch_shape)
+        return whole._map_batch(lambda leaf, own: leaf[parts + (slice(None),) * len(own)])
+
+    def __iter__(self) -> Iterator[Self]:
+        if not self.batch_shape:
+            raise TypeError(f"{type(self).__name__}: cannot iterate over batch shape ()")
+        return (self[i] for i in range(self.batch_shape[0]))

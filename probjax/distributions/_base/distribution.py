@@ -1,0 +1,343 @@
+"""The base class: owns the public methods, so that a family holds only its mathematics."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from probjax import samplers
+from probjax._checks import Shape, as_key, as_shape, drop_trailing_ones
+from probjax._pytree import static
+from probjax.constraints import Constraint, _Interval, unit_interval
+from probjax.distributions._base.atoms import IntervalWithAtoms
+from probjax.distributions._base.batched import Batched, Values, as_array
+from probjax.distributions._base.quantile import search_quantile
+from probjax.distributions._base.rounding import to_support, widen_within
+from probjax.distributions._base.validation import nan_unless_valid, require
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+# What each cumulative method gives below and above the support.
+_LIMITS = {"cdf": (0, 1), "sf": (1, 0), "log_cdf": (-np.inf, 0), "log_sf": (0, -np.inf)}
+
+
+def _compiled(*static_argnames: str) -> Callable[[_Method], _Method]:
+    """Makes an eager call one dispatch instead of dozens, and leaves no trace in a jaxpr."""
+    return cast(Any, functools.partial(jax.jit, static_argnames=static_argnames, inline=True))
+
+
+class Distribution(Batched):
+    """A batch of probability distributions, as a frozen pytree of its parameters.
+
+    A family declares its parameters with ``param``, sets ``support``, and defines the hooks it has
+    formulas for: ``_sample``, ``_log_prob``, ``_log_cdf``, ``_log_sf``, ``_icdf``, ``_isf``,
+    ``_mean``, ``_variance``, ``_mode``, ``_entropy`` and ``_covariance``. Hooks see float32 or
+    wider, and only values inside the support.
+    """
+
+    # Set on predictions, whose values are one target for each row: there, a stray trailing axis of
+    # size 1 is matched up instead of pairing every target with every row.
+    _paired: bool = static(default=False, init=False)
+
+    @property
+    def support(self) -> Constraint:
+        """The set that values lie in."""
+        raise self._no_formula("support")
+
+    @property
+    def event_shape(self) -> Shape:
+        """The shape of one value."""
+        return ()
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The type of samples."""
+        return np.dtype(np.int32) if self.support.is_discrete else self._float_dtype
+
+    @property
+    def has_grad(self) -> bool:
+        """Whether samples are reparameterised, so that gradients flow through them."""
+        return not self.support.is_discrete
+
+    @property
+    def has_enumerate_support(self) -> bool:
+        """Whether ``enumerate_support`` can list every value."""
+        return type(self)._enumerate_support is not Distribution._enumerate_support
+
+    def sample(self, key: Array, shape: int | Sequence[int] = ()) -> Array:
+        """Independent draws, shaped ``shape + batch_shape + event_shape``."""
+        return self._draw(*self._draw_arguments(key, shape, "sample"))
+
+    def sample_and_log_prob(
+        self, key: Array, shape: int | Sequence[int] = ()
+    ) -> tuple[Array, Array]:
+        """The draws of ``sample`` and their ``log_prob``, sharing work where a family can."""
+        return self._draw_and_score(*self._draw_arguments(key, shape, "sample_and_log_prob"))
+
+    def log_prob(self, x: Values) -> Array:
+        """The log of the density or mass at ``x``; ``-inf`` outside the support."""
+        return self._score(self._value(x, self.support, masked=True))
+
+    def prob(self, x: Values) -> Array:
+        """The density or mass at ``x``."""
+        x = self._value(x, self.support, masked=True)
+        wide, ok = self._prepare()
+        return nan_unless_valid(jnp.exp(wide._score(x)), ok).astype(self._result_dtype(x))
+
+    def cdf(self, x: Values) -> Array:
+        """``P(X <= x)``."""
+        return self._cumulative(self._value(x, self.support), "cdf")
+
+    def log_cdf(self, x: Values) -> Array:
+        """``log P(X <= x)``, accurate where ``cdf`` underflows."""
+        return self._cumulative(self._value(x, self.support), "log_cdf")
+
+    def sf(self, x: Values) -> Array:
+        """``P(X > x)``, accurate where ``1 - cdf`` rounds to 0."""
+        return self._cumulative(self._value(x, self.support), "sf")
+
+    def log_sf(self, x: Values) -> Array:
+        """``log P(X > x)``, accurate where ``sf`` underflows."""
+        return self._cumulative(self._value(x, self.support), "log_sf")
+
+    def icdf(self, p: Values) -> Array:
+        """The smallest ``x`` with ``cdf(x) >= p``, as a float; the support's ends at 0 and 1."""
+        return self._quantile(self._probability(p, "icdf"), "icdf")
+
+    def isf(self, p: Values) -> Array:
+        """The smallest ``x`` with ``sf(x) <= p``, as a float; the support's ends at 1 and 0."""
+        return self._quantile(self._probability(p, "isf"), "isf")
+
+    def mean(self) -> Array:
+        """The mean, shaped ``batch_shape + event_shape``."""
+        return self._statistic("mean", self.event_shape)
+
+    def variance(self) -> Array:
+        """The variance of each entry, shaped ``batch_shape + event_shape``."""
+        return self._statistic("variance", self.event_shape)
+
+    def stddev(self) -> Array:
+        """The standard deviation of each entry, shaped ``batch_shape + event_shape``."""
+        return self._statistic("stddev", self.event_shape)
+
+    def covariance(self) -> Array:
+        """The covariance, shaped ``batch_shape + event_shape + event_shape``."""
+        return self._statistic("covariance", self.event_shape * 2)
+
+    def mode(self) -> Array:
+        """A most likely value, of the type of samples."""
+        return self._statistic("mode", self.event_shape)
+
+    def entropy(self) -> Array:
+        """The entropy in nats, shaped ``batch_shape``."""
+        return self._statistic("entropy", ())
+
+    def perplexity(self) -> Array:
+        """``exp(entropy())``."""
+        return self._statistic("perplexity", ())
+
+    def enumerate_support(self) -> Array:
+        """All ``n`` values, shaped ``(n,) + batch_shape + event_shape``."""
+        values = self._enumerate_support().astype(self.dtype)
+        values = jnp.expand_dims(values, range(1, 1 + len(self.batch_shape)))
+        return jnp.broadcast_to(values, values.shape[:1] + self.batch_shape + self.event_shape)
+
+    # Hooks. Those with a body derive from the others, and a family may do better.
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        """``shape`` is that of the result, with batch and event axes. By default, by inversion."""
+        if self.event_shape:
+            raise self._no_formula("sample")
+        return self._icdf(samplers.open_uniform(key, shape, self._float_dtype))
+
+    def _sample_and_log_prob(self, key: Array, shape: Shape) -> tuple[Array, Array]:
+        x = to_support(self._sample(key, shape), self.support, self.dtype)
+        return x, self.log_prob(x)
+
+    def _log_prob(self, x: Array) -> Array:
+        raise self._no_formula("log_prob")
+
+    def _log_cdf(self, x: Array) -> Array:
+        raise self._no_formula("cdf")
+
+    def _log_sf(self, x: Array) -> Array:
+        raise self._no_formula("sf")
+
+    def _cdf(self, x: Array) -> Array:
+        return jnp.exp(self._log_cdf(x))
+
+    def _sf(self, x: Array) -> Array:
+        return jnp.exp(self._log_sf(x))
+
+    def _icdf(self, p: Array) -> Array:
+        return search_quantile(self, p, upper=False)
+
+    def _isf(self, p: Array) -> Array:
+        return search_quantile(self, p, upper=True)
+
+    def _mean(self) -> Array:
+        raise self._no_formula("mean")
+
+    def _variance(self) -> Array:
+        raise self._no_formula("variance")
+
+    def _stddev(self) -> Array:
+        return jnp.sqrt(self._variance())
+
+    def _covariance(self) -> Array:
+        if self.event_shape:
+            raise self._no_formula("covariance")
+        return self._variance()
+
+    def _mode(self) -> Array:
+        raise self._no_formula("mode")
+
+    def _entropy(self) -> Array:
+        raise self._no_formula("entropy")
+
+    def _perplexity(self) -> Array:
+        return jnp.exp(self._entropy())
+
+    def _enumerate_support(self) -> Array:
+        """Shaped ``(n,) + event_shape``."""
+        raise self._no_formula("enumerate_support")
+
+    # What stands between the public methods and the hooks.
+
+    def _prepare(self, *dtypes: DTypeLike) -> tuple[Self, Array | None]:
+        d, ok = super()._prepare(*dtypes)
+        return d._replace(_paired=False), ok  # Formulas broadcast on purpose.
+
+    def _no_formula(self, quantity: str) -> NotImplementedError:
+        return NotImplementedError(f"{type(self).__name__} has no formula for {quantity}")
+
+    def _result_dtype(self, x: Array) -> np.dtype:
+        return jnp.result_type(self._float_dtype, x)
+
+    def _sample_shape(self, shape: Shape) -> Shape:
+        """The shape that the caller asked for, from that of the result."""
+        return shape[: len(shape) - len(self.batch_shape) - len(self.event_shape)]
+
+    def _draw_arguments(self, key: Array, shape: Any, method: str) -> tuple[Array, Shape]:
+        caller = f"{type(self).__name__}.{method}"
+        key, shape = as_key(key, caller), as_shape(shape)
+        if any(isinstance(size, int) and size < 0 for size in shape):
+            raise ValueError(f"{caller}: shape must have no negative size, got {shape}")
+        return key, shape + self.batch_shape + self.event_shape
+
+    def _probability(self, p: Values, method: str) -> Array:
+        self._range(method)  # A multivariate distribution says so, rather than fault p's shape.
+        return self._value(p, unit_interval, "p")
+
+    def _value(
+        self, value: Values, constraint: Constraint, name: str = "value", *, masked: bool = False
+    ) -> Array:
+        """``value`` as an array that broadcasts against the batch and ends in ``event_shape``."""
+        subject = f"{type(self).__name__}: {name}"
+        x, event_shape = as_array(value, subject), self.event_shape
+        shape = self.batch_shape + event_shape
+        if self._paired and drop_trailing_ones(x.shape) == drop_trailing_ones(shape):
+            x = x.reshape(shape)
+        if event_shape and x.ndim == 0:
+            x = jnp.broadcast_to(x, event_shape)
+        if event_shape and x.shape[-len(event_shape) :] != event_shape:
+            raise ValueError(f"{subject} must end in event shape {event_shape}, got {x.shape}")
+        try:
+            jnp.broadcast_shapes(x.shape, shape)
+        except ValueError:
+            raise ValueError(
+                f"{subject} must broadcast with shape {shape}, got {x.shape}"
+            ) from None
+        x = self._fill_ignored(x) if masked else x
+        if self._strict:
+            require(constraint, x, subject, report=True)
+        return x
+
+    def _fill_ignored(self, x: Array) -> Array:
+        """``x`` with a member of the support in place of the entries that a mask leaves out."""
+        return x
+
+    @_compiled("shape")
+    def _draw(self, key: Array, shape: Shape) -> Array:
+        d, ok = self._prepare()
+        return nan_unless_valid(
+            to_support(d._sample(key, shape), d.support, self.dtype), ok, len(self.event_shape)
+        )
+
+    @_compiled("shape")
+    def _draw_and_score(self, key: Array, shape: Shape) -> tuple[Array, Array]:
+        d, ok = self._prepare()
+        x, log_prob = d._sample_and_log_prob(key, shape)
+        x = nan_unless_valid(to_support(x, d.support, self.dtype), ok, len(self.event_shape))
+        return x, nan_unless_valid(log_prob, ok).astype(self._float_dtype)
+
+    @_compiled()
+    def _score(self, x: Array) -> Array:
+        dtype, rank = self._result_dtype(x), len(self.event_shape)
+        d, ok = self._prepare(dtype)
+        x = widen_within(x, d.support, d._float_dtype)
+        is_number = ~jnp.isnan(x).any(range(-rank, 0))
+        outside = is_number & ~d.support.check(x)
+        # The formula never sees an outside value, which could make the gradient NaN.
+        stand_in = jax.lax.stop_gradient(d.support.feasible_like(x))
+        x = jnp.where(jnp.expand_dims(outside, range(-rank, 0)), stand_in, x)
+        log_prob = jnp.where(outside, -jnp.inf, d._log_prob(x))
+        shape = jnp.broadcast_shapes(outside.shape, self.batch_shape)
+        return jnp.broadcast_to(
+            nan_unless_valid(nan_unless_valid(log_prob, is_number), ok), shape
+        ).astype(dtype)
+
+    def _range(self, method: str) -> _Interval:
+        if self.event_shape or not isinstance(support := self.support, _Interval):
+            raise NotImplementedError(
+                f"{type(self).__name__}: {method} needs a univariate distribution on an interval, "
+                f"got event shape {self.event_shape}"
+            )
+        return support
+
+    @_compiled("method")
+    def _cumulative(self, x: Array, method: str) -> Array:
+        dtype = self._result_dtype(x)
+        d, ok = self._prepare(dtype)
+        support, x = d._range(method), x.astype(d._float_dtype)
+        if support.is_discrete:
+            x = jnp.floor(x)
+        has_atoms = support.is_discrete or isinstance(support, IntervalWithAtoms)
+        below, above = x < support.low if has_atoms else x <= support.low, x >= support.high
+        inside = jnp.where(below | above, jax.lax.stop_gradient(support.feasible_like(x)), x)
+        at_low, at_high = _LIMITS[method]
+        value = jnp.where(
+            below, at_low, jnp.where(above, at_high, getattr(d, f"_{method}")(inside))
+        )
+        return nan_unless_valid(nan_unless_valid(value, ~jnp.isnan(x)), ok).astype(dtype)
+
+    @_compiled("method")
+    def _quantile(self, p: Array, method: str) -> Array:
+        dtype = self._result_dtype(p)
+        d, ok = self._prepare(dtype)
+        support, p = d._range(method), p.astype(d._float_dtype)
+        ends = (support.low, support.high)
+        at_zero, at_one = ends if method == "icdf" else ends[::-1]
+        x = getattr(d, f"_{method}")(jnp.where((p <= 0) | (p >= 1), 0.5, p))
+        x = jnp.where(p == 0, at_zero, jnp.where(p == 1, at_one, x))
+        x = nan_unless_valid(nan_unless_valid(x, unit_interval.check(p)), ok)
+        return x if support.is_discrete else x.astype(dtype)  # bfloat16 cannot count past 256.
+
+    @_compiled("name", "own_shape")
+    def _statistic(self, name: str, own_shape: Shape) -> Array:
+        d, ok = self._prepare()
+        value = jnp.broadcast_to(getattr(d, f"_{name}")(), self.batch_shape + own_shape)
+        dtype = self.dtype if name == "mode" else self._float_dtype
+        if jnp.issubdtype(dtype, jnp.integer):  # A count may be too large for its type.
+            value = to_support(value, d.support, dtype)
+        return nan_unless_valid(value.astype(dtype), ok, len(own_shape))
+
+
+def check_distribution_type(value: Any, subject: str) -> None:
+    if not isinstance(value, Distribution):
+        raise TypeError(f"{subject} must be a probjax distribution, got {type(value).__name__}")

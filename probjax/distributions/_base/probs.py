@@ -1,0 +1,141 @@
+"""Bases of the families that take either ``probs`` or ``logits``.
+
+Whichever was given is what is stored and differentiated. The other is derived on each use.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax import samplers, special
+from probjax._checks import Shape
+from probjax.constraints import (
+    Constraint,
+    _Interval,
+    extended_real,
+    log_weights,
+    unit_interval,
+    weights,
+)
+from probjax.distributions._base.arithmetic import (
+    log_sum_exp,
+    safe_log,
+    safe_log1m,
+    weigh,
+)
+from probjax.distributions._base.batched import Param, param
+from probjax.distributions._base.distribution import Distribution
+
+
+class _ProbsOrLogits(Distribution):
+    def __post_init__(self) -> None:
+        self._check_one_of("probs", "logits")
+        super().__post_init__()
+
+    @property
+    def _from_logits(self) -> bool:
+        return vars(self)["probs"] is None
+
+    @property
+    def _given(self) -> Array:
+        return vars(self)["logits" if self._from_logits else "probs"]
+
+
+class BinaryProbs(_ProbsOrLogits):
+    """Holds the probability ``p`` of a success, or its log-odds; ``q`` is ``1 - p``."""
+
+    probs: Param = param(unit_interval, default=None, kw_only=True, read="_read_probs")
+    logits: Param = param(extended_real, default=None, kw_only=True, read="_read_logits")
+
+    def _read_probs(self) -> Array:
+        return special.logits_to_probs(self._given) if self._from_logits else self._given
+
+    def _read_logits(self) -> Array:
+        return self._given if self._from_logits else self._log_p - self._log_q
+
+    @property
+    def _q(self) -> Array:
+        return special.logits_to_probs(-self.logits) if self._from_logits else 1 - self.probs
+
+    @property
+    def _log_p(self) -> Array:
+        return jax.nn.log_sigmoid(self.logits) if self._from_logits else safe_log(self.probs)
+
+    @property
+    def _log_q(self) -> Array:
+        return jax.nn.log_sigmoid(-self.logits) if self._from_logits else safe_log1m(self.probs)
+
+    def _log_binomial(self, successes: Array, failures: Array) -> Array:
+        """The log-probability of so many of each, in any order."""
+        impossible = (self._log_p == -jnp.inf) & (successes > 0)
+        impossible |= (self._log_q == -jnp.inf) & (failures > 0)
+        # Where it is impossible the slope is infinite, and would spoil a mixture's gradient.
+        counts = (jnp.where(impossible, 0, count) for count in (successes, failures))
+        f = special.log_binomial_logit if self._from_logits else special.log_binomial
+        return jnp.where(impossible, -jnp.inf, f(*counts, self._given))
+
+    def _log_beta_tail(self, a: Array, b: Array, *, upper: bool) -> Array:
+        """The log-probability that a Beta(a, b) variable is below ``p``, or above it."""
+        never = (self._log_q if upper else self._log_p) == -jnp.inf  # As in `_log_binomial`.
+        at = jnp.where(never, 0.5, self._given)
+        if not self._from_logits:
+            value = (special.log_betaincc if upper else special.log_betainc)(a, b, at)
+        else:
+            value = special.log_betainc_logit(*((b, a, -at) if upper else (a, b, at)))
+        return jnp.where(never, -jnp.inf, value)
+
+    def _excluding(self, p: int) -> dict[str, Constraint]:
+        """The rule for a family that needs ``probs`` to differ from 0, or from 1."""
+        low, high = (-math.inf, math.inf) if self._from_logits else (0, 1)
+        rule = _Interval(low, high, open_low=p == 0, open_high=p == 1)
+        return {"logits" if self._from_logits else "probs": rule}
+
+
+class ClassProbs(_ProbsOrLogits):
+    """Holds the probabilities of the classes along the last axis. Both forms read normalised."""
+
+    probs: Param = param(weights, default=None, kw_only=True, read="_read_probs")
+    logits: Param = param(log_weights, default=None, kw_only=True, read="_read_logits")
+
+    def _read_probs(self) -> Array:
+        if self._from_logits:
+            return jnp.exp(self.logits)
+        return self._given / self._given.sum(-1, keepdims=True)
+
+    def _read_logits(self) -> Array:
+        # A dominant class's log-probability comes from the others' mass, which 1 would swallow.
+        if not self._from_logits:
+            p, dominant = self.probs, self.probs > 0.75
+            others = jnp.where(dominant, 0, p).sum(-1, keepdims=True)
+            return jnp.where(dominant, jnp.log1p(-jnp.where(dominant, others, 0)), safe_log(p))
+        shifted = self._given - self._given.max(-1, keepdims=True)
+        alone = (shifted == 0).sum(-1, keepdims=True) == 1
+        dominant = alone & (shifted == 0)
+        others = jnp.where(dominant, 0, jnp.exp(shifted)).sum(-1, keepdims=True)
+        return jnp.where(dominant, 0, shifted) - jnp.log1p(jnp.where(alone, others, others - 1))
+
+    @property
+    def num_classes(self) -> int:
+        """The size of the last axis of ``probs``."""
+        return self._given.shape[-1]
+
+    def _sample_class(self, key: Array, shape: Shape) -> Array:
+        logits = self._given if self._from_logits else jnp.log(self._given)
+        return samplers.categorical(key, logits, shape)
+
+    def _class_entropy(self) -> Array:
+        return -weigh(self.probs, self.logits).sum(-1)
+
+    def _log_expectation(self, log_values: Array) -> Array:
+        """``log sum(probs * exp(log_values))`` over the last axis."""
+        log_values = jnp.where((self.logits == -jnp.inf) & (log_values == jnp.inf), 0, log_values)
+        result = log_sum_exp(self.logits + log_values)
+        if self._from_logits:
+            return result
+        # A class of probability 0 adds nothing to the value, but does to the slope in its
+        # probability, which its logit of -inf cannot carry.
+        ratio = jax.lax.stop_gradient(jnp.nan_to_num(jnp.exp(log_values - result[..., None])))
+        ratio = jnp.where((self.probs == 0) & jnp.isfinite(result[..., None]), ratio, 0)
+        return result + (self.probs * ratio).sum(-1)

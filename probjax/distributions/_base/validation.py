@@ -1,0 +1,71 @@
+"""Checks of parameters and values against constraints, inside and outside transformations."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.experimental import checkify
+
+from probjax._checks import describe, is_traced
+from probjax.constraints import Constraint
+
+_default: bool | None = None
+
+
+def set_default_validate_args(value: bool | None) -> None:
+    """Sets ``validate_args`` for distributions made from now on without one.
+
+    ``None``, the initial setting, checks parameters: a concrete invalid one raises, and a traced
+    one makes results NaN. ``True`` also raises for values outside the support, and reports traced
+    faults of both kinds to ``jax.experimental.checkify``. ``False`` checks nothing.
+    """
+    global _default
+    _default = _check_setting(value, "set_default_validate_args: value")
+
+
+def resolve_validate_args(value: bool | None, family: str) -> bool | None:
+    return _default if value is None else _check_setting(value, f"{family}: validate_args")
+
+
+def _check_setting(value: Any, subject: str) -> bool | None:
+    if value is not None and not isinstance(value, bool):
+        raise TypeError(f"{subject} must be True, False or None, got {value!r}")
+    return value
+
+
+def require(constraint: Constraint, value: Array, subject: str, *, report: bool = False) -> None:
+    """Raises if a concrete value is outside the set; with ``report``, checkifies a traced one."""
+    if is_traced((value, constraint)):
+        if report:
+            rule = f"{subject} must be {constraint}".replace("{", "{{").replace("}", "}}")
+            checkify.debug_check(constraint.check(value).all(), rule + ", got {}", value)
+        return
+    with jax.ensure_compile_time_eval():  # A constant is checked even in a function being traced.
+        ok = np.asarray(_check(constraint, value))
+    if not ok.all():
+        index = tuple(map(int, np.unravel_index(ok.argmin(), ok.shape)))
+        event_shape = value.shape[value.ndim - constraint.event_dim :]
+        culprit = np.broadcast_to(value, ok.shape + event_shape)[index]
+        place = f" at index {index}" if index else ""
+        raise ValueError(f"{subject} must be {constraint}, got {describe(culprit)}{place}")
+
+
+@jax.jit
+def _check(constraint: Constraint, value: Array) -> Array:
+    return constraint.check(value)
+
+
+def nan_unless_valid(x: Array, ok: Array | None, event_dim: int = 0) -> Array:
+    """``x`` with NaN wherever ``ok``, which lacks the last ``event_dim`` axes, is false.
+
+    A product, unlike a selection, makes gradients NaN too. Integers have no NaN and get the lowest
+    value of their type, which is outside every support.
+    """
+    if ok is None:
+        return x
+    ok = jnp.expand_dims(ok, range(-event_dim, 0))
+    if jnp.issubdtype(x.dtype, jnp.integer):
+        return jnp.where(ok, x, jnp.iinfo(x.dtype).min)
+    return x * jnp.where(ok, 1, jnp.nan).astype(x.dtype)

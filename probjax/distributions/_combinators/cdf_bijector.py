@@ -1,0 +1,59 @@
+from typing import Self
+
+import jax.numpy as jnp
+from jax import Array
+
+from probjax._checks import Shape
+from probjax.bijectors import Bijector, nudge, strictly_between
+from probjax.constraints import Constraint, open_interval
+from probjax.distributions._base.atoms import IntervalWithAtoms
+from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._combinators.composite import check_univariate
+
+
+class CDF(Bijector):
+    """The CDF of a continuous univariate ``distribution``, from its support onto ``(0, 1)``.
+
+    The inverse is the quantile function, and the log-determinant is the log-density.
+
+    >>> from probjax import Normal, bijectors
+    >>> float(bijectors.CDF(Normal(1.0, 2.0)).inverse(0.5))
+    1.0
+    """
+
+    distribution: Distribution
+    codomain = open_interval(0.0, 1.0)
+    event_dim = 0
+    sign = 1
+
+    def __post_init__(self) -> None:
+        check_univariate(self.distribution, "CDF: distribution")
+        if self.domain.is_discrete or isinstance(self.domain, IntervalWithAtoms):
+            name = type(self.distribution).__name__
+            raise ValueError(f"CDF: distribution must be continuous, got {name}")
+
+    @property
+    def domain(self) -> Constraint:
+        return self.distribution.support
+
+    def _forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        y, support = self.distribution.cdf(x), self.distribution._range("cdf")
+        interior = (x > support.low) & (x < support.high)
+        y = nudge(y, jnp.where(interior, strictly_between(y, 0, 1), y))
+        return y, self.distribution.log_prob(x)
+
+    def _inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
+        x = self.distribution.icdf(y)
+        return x, -self.distribution.log_prob(x)
+
+    @property
+    def _batch_shape(self) -> Shape:
+        return self.distribution.batch_shape
+
+    def _widen(self, batch_shape: Shape) -> Self:
+        shape = jnp.broadcast_shapes(batch_shape, self._batch_shape)
+        return self._replace(distribution=self.distribution._widen_batch(shape))
+
+    def _checks(self) -> list[Array]:
+        ok = self.distribution._validity()
+        return [] if ok is None else [ok]

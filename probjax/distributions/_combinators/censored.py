@@ -1,0 +1,76 @@
+import jax.numpy as jnp
+from jax import Array
+
+from probjax._checks import Shape
+from probjax.constraints import _Interval
+from probjax.distributions._base.atoms import IntervalWithAtoms, is_atom
+from probjax.distributions._combinators.restricted import Bounded
+
+
+class Censored(Bounded):
+    """A univariate ``base`` clipped to ``[low, high]``, so that each bound has the mass beyond it.
+
+    ``log_prob`` is a log-mass at the bounds: the likelihood of the tobit and survival models.
+
+    >>> from probjax import Normal
+    >>> print(f"{Censored(Normal(), low=0.0).prob(0.0):.3f}")
+    0.500
+    """
+
+    @property
+    def has_grad(self) -> bool:
+        return self.base.has_grad
+
+    @property
+    def support(self) -> _Interval:
+        whole = self.base._range("Censored")
+        low, high = (self._clip(jnp.asarray(b, self.low.dtype)) for b in (whole.low, whole.high))
+        if whole.is_discrete:
+            return _Interval(low, high, integer=True)
+        # A bound that cuts nothing off has no mass, and NaN equals no value.
+        atoms = (
+            jnp.where(self.low > whole.low, self.low, jnp.nan),
+            jnp.where(self.high < whole.high, self.high, jnp.nan),
+        )
+        inherited = whole.atoms if isinstance(whole, IntervalWithAtoms) else ()
+        return IntervalWithAtoms(low, high, atoms=atoms + inherited)
+
+    def _clip(self, x: Array) -> Array:
+        low, high = self._bounds
+        return jnp.where(x < low, low, jnp.where(x > high, high, x))
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        x = self.base.sample(key, self._sample_shape(shape))
+        if jnp.issubdtype(x.dtype, jnp.integer):  # A float cannot hold every count.
+            clipped = self._clip(x.astype(self.low.dtype))
+            return jnp.where(clipped == x, x, clipped.astype(x.dtype))
+        return self._clip(x)
+
+    def _log_prob(self, x: Array) -> Array:
+        (low, high), whole = self._bounds, self.base._range("Censored")
+        at_low, at_high = (x == low) & (low > whole.low), (x == high) & (high < whole.high)
+        beyond = self.base.log_sf(high - 1 if whole.is_discrete else high)
+        if isinstance(whole, IntervalWithAtoms):
+            on_atom = is_atom(whole, high)
+            beyond = jnp.where(on_atom, jnp.logaddexp(beyond, self.base.log_prob(high)), beyond)
+        inside = self.base.log_prob(x)
+        log_prob = jnp.where(at_low, self.base.log_cdf(low), jnp.where(at_high, beyond, inside))
+        return jnp.where(at_low & at_high, 0, log_prob)
+
+    def _cdf(self, x: Array) -> Array:
+        return self.base.cdf(x)
+
+    def _sf(self, x: Array) -> Array:
+        return self.base.sf(x)
+
+    def _log_cdf(self, x: Array) -> Array:
+        return self.base.log_cdf(x)
+
+    def _log_sf(self, x: Array) -> Array:
+        return self.base.log_sf(x)
+
+    def _icdf(self, p: Array) -> Array:
+        return self._clip(self.base.icdf(p))
+
+    def _isf(self, p: Array) -> Array:
+        return self._clip(self.base.isf(p))

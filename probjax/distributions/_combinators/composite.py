@@ -1,0 +1,151 @@
+"""What the distributions that are made of others share."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from probjax._checks import Shape
+from probjax.constraints import _Interval
+from probjax.distributions._base.batched import Batched, widen
+from probjax.distributions._base.distribution import Distribution, check_distribution_type
+
+
+def is_distribution(value: Any) -> bool:
+    return isinstance(value, Distribution)
+
+
+def check_array_valued(d: Distribution, subject: str) -> None:
+    check_distribution_type(d, subject)
+    if not isinstance(d.dtype, np.dtype):
+        raise TypeError(f"{subject} must have arrays as values, got a {type(d).__name__}")
+
+
+def check_univariate(d: Distribution, subject: str) -> None:
+    check_array_valued(d, subject)
+    if d.event_shape or not isinstance(d.support, _Interval):
+        raise ValueError(
+            f"{subject} must be univariate, on an interval, got event shape {d.event_shape}"
+        )
+
+
+def common_batch_shape(shapes: list[Shape], family: str) -> Shape:
+    try:
+        return jnp.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        raise ValueError(f"{family}: batch shapes must broadcast together, got {listed}") from None
+
+
+class Wrapper(Distribution):
+    """A ``base`` and parameters of its own, broadcast to one batch shape."""
+
+    base: Distribution
+
+    def __post_init__(self) -> None:
+        check_array_valued(self.base, f"{type(self).__name__}: base")
+        super().__post_init__()
+        shape = common_batch_shape([self.base.batch_shape, self.batch_shape], type(self).__name__)
+        params = {name: jnp.broadcast_to(vars(self)[name], shape) for name in self.arg_constraints}
+        self._set(base=self.base._widen_batch(shape), **params)
+
+    @property
+    def event_shape(self) -> Shape:
+        return self.base.event_shape
+
+
+class Collection(Distribution):
+    """A distribution with no parameters of its own, whose parts may lie inside containers."""
+
+    @property
+    def _children(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name, f in self._fields.items() if not f.static}
+
+    @property
+    def _parts(self) -> dict[str, Batched]:
+        found = jax.tree.leaves_with_path(self._children, is_leaf=is_distribution)
+        return {jax.tree_util.keystr(path): part for path, part in found}
+
+    @property
+    def batch_shape(self) -> Shape:
+        shapes = [part.batch_shape for part in self._parts.values()]
+        return common_batch_shape(shapes, type(self).__name__)
+
+    def _broadcast_params(self) -> None:
+        shape, children = self.batch_shape, self._children
+        self._set(
+            **jax.tree.map(lambda d: d._widen_batch(shape), children, is_leaf=is_distribution)
+        )
+
+    def _prepare(self, *dtypes: DTypeLike) -> tuple[Self, Array | None]:
+        dtype = widen(jnp.result_type(self._float_dtype, *dtypes))
+        ready = jax.tree.map(
+            lambda d: d._prepare(dtype)[0], self._children, is_leaf=is_distribution
+        )
+        return self._replace(**ready, validate_args=False, _paired=False), self._validity()
+
+
+class Forwarding(Distribution):
+    """Has the draws of its ``base``, and log-probabilities that it combines in its own way."""
+
+    base: Distribution
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.base.dtype
+
+    @property
+    def has_grad(self) -> bool:
+        return self.base.has_grad
+
+    def _combine(self, log_probs: Array) -> Array:
+        raise NotImplementedError
+
+    def _fill_ignored(self, x: Array) -> Array:
+        return self.base._fill_ignored(x)
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return self.base.sample(key, self._sample_shape(shape))
+
+    def _sample_and_log_prob(self, key: Array, shape: Shape) -> tuple[Array, Array]:
+        x, log_prob = self.base.sample_and_log_prob(key, self._sample_shape(shape))
+        return x, self._combine(log_prob)
+
+    def _log_prob(self, x: Array) -> Array:
+        return self._combine(self.base.log_prob(x))
+
+    def _entropy(self) -> Array:
+        return self._combine(self.base.entropy())
+
+    def _range(self, method: str) -> _Interval:
+        return super()._range(method) if self.event_shape else self.base._range(method)
+
+    def _log_cdf(self, x: Array) -> Array:
+        return self.base.log_cdf(x)
+
+    def _log_sf(self, x: Array) -> Array:
+        return self.base.log_sf(x)
+
+    def _icdf(self, p: Array) -> Array:
+        return self.base.icdf(p)
+
+    def _isf(self, p: Array) -> Array:
+        return self.base.isf(p)
+
+    def _mean(self) -> Array:
+        return self.base.mean()
+
+    def _variance(self) -> Array:
+        return self.base.variance()
+
+    def _stddev(self) -> Array:
+        return self.base.stddev()
+
+    def _covariance(self) -> Array:
+        return self.base.covariance()
+
+    def _mode(self) -> Array:
+        return self.base.mode()

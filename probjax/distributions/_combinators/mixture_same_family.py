@@ -1,0 +1,119 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probjax._checks import Shape
+from probjax.bijectors import entrywise
+from probjax.constraints import Constraint, _Interval, independent
+from probjax.distributions._base.atoms import IntervalWithAtoms, is_atom
+from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._combinators.composite import check_array_valued
+from probjax.distributions._combinators.mixture_base import MixtureBase
+from probjax.distributions._discrete.categorical import Categorical
+
+
+class MixtureSameFamily(MixtureBase):
+    """Density ``Σ_k mixing.probs[..., k] components[..., k].prob(x)``.
+
+    The last batch axis of ``components`` runs over the components.
+
+    >>> from probjax import Normal
+    >>> d = MixtureSameFamily(Categorical(probs=[0.25, 0.75]), Normal([0.0, 4.0], 1.0))
+    >>> float(d.mean())
+    3.0
+    """
+
+    mixing: Categorical
+    components: Distribution
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        mixing, components = self.mixing, self.components
+        if not isinstance(mixing, Categorical):
+            raise TypeError(
+                f"MixtureSameFamily: mixing must be a Categorical, got {type(mixing).__name__}"
+            )
+        check_array_valued(components, "MixtureSameFamily: components")
+        if components.batch_shape[-1:] != (mixing.num_classes,):
+            raise ValueError(
+                "MixtureSameFamily: the batch shape of components must end in the "
+                f"{mixing.num_classes} classes of mixing, got {components.batch_shape}"
+            )
+        try:
+            shape = jnp.broadcast_shapes(mixing.batch_shape, components.batch_shape[:-1])
+        except ValueError:
+            raise ValueError(
+                "MixtureSameFamily: batch shapes must broadcast together, got mixing "
+                f"{mixing.batch_shape} and components {components.batch_shape[:-1]}"
+            ) from None
+        self._set(
+            mixing=mixing.broadcast_to(shape),
+            components=components._widen_batch((*shape, mixing.num_classes)),
+        )
+
+    @property
+    def batch_shape(self) -> Shape:
+        return self.mixing.batch_shape
+
+    @property
+    def event_shape(self) -> Shape:
+        return self.components.event_shape
+
+    @property
+    def support(self) -> Constraint:
+        support = self.components.support
+        if isinstance(entry := entrywise(support), _Interval):
+            return independent(self._hull(entry), support.event_dim)
+        if any(map(jnp.ndim, jax.tree.leaves(support))):
+            return self._everything(discrete=support.is_discrete)
+        return support
+
+    def _hull(self, entry: _Interval) -> _Interval:
+        """An interval that holds those of all components."""
+        shape = self.components.batch_shape + self.event_shape
+
+        def by_component(bound: Array) -> Array:
+            return jnp.moveaxis(jnp.broadcast_to(bound, shape), len(self.batch_shape), 0)
+
+        if jnp.ndim(entry.low):
+            entry = entry._replace(low=by_component(entry.low).min(0))
+        if jnp.ndim(entry.high):
+            entry = entry._replace(high=by_component(entry.high).max(0))
+        if isinstance(entry, IntervalWithAtoms):
+            entry = entry._replace(atoms=tuple(a for at in entry.atoms for a in by_component(at)))
+        return entry
+
+    @property
+    def _choice(self) -> Categorical:
+        return self.mixing
+
+    @property
+    def dtype(self) -> np.dtype:
+        dtype = self.components.dtype
+        return self._float_dtype if jnp.issubdtype(dtype, jnp.floating) else dtype
+
+    def _each(self, method: str, *args: Array) -> Array:
+        values = (jnp.expand_dims(x, -len(self.event_shape) - 1) for x in args)
+        results = getattr(self.components, method)(*values)
+        return results if args else jnp.moveaxis(results, len(self.batch_shape), -1)
+
+    def _each_is_atom(self, x: Array) -> Array:
+        return is_atom(self.components.support, x[..., None])
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        choice_key, value_key = jax.random.split(key)
+        shape, axis = self._sample_shape(shape), len(self.batch_shape)
+        choice = self.mixing.sample(choice_key, shape)
+
+        def pick(x: Array, axis: int) -> Array:
+            """The chosen entries along ``axis`` of ``x``, which counts from the batch's first."""
+            index = jnp.expand_dims(choice, range(axis - x.ndim, 0))
+            x, axis = jax.lax.broadcast_to_rank(x, index.ndim), axis - x.ndim
+            return jnp.take_along_axis(x, index, axis, mode="clip").squeeze(axis)
+
+        # Copies either one component's parameters for each draw, or a draw of every component.
+        leaves = jax.tree.leaves(self.components)
+        if all(leaf.shape == self.components.batch_shape + self.event_shape for leaf in leaves):
+            return jax.tree.map(lambda leaf: pick(leaf, axis), self.components).sample(value_key)
+        return pick(self.components.sample(value_key, shape), len(shape) + axis)

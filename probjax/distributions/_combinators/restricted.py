@@ -1,0 +1,110 @@
+"""The bases of distributions that are confined to ``[low, high]``."""
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax.constraints import Constraint, _Interval, extended_real
+from probjax.distributions._base.arithmetic import from_smaller_tail
+from probjax.distributions._base.batched import Param, param
+from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base.quantile import first_nonnegative, search_quantile
+from probjax.distributions._base.rounding import to_support
+from probjax.distributions._combinators.composite import Wrapper, check_univariate
+
+
+class Bounded(Wrapper):
+    """A univariate ``base`` and two bounds, which are rounded inwards if it is discrete."""
+
+    low: Param = param(extended_real, default=-math.inf)
+    high: Param = param(extended_real, default=math.inf)
+
+    def __post_init__(self) -> None:
+        check_univariate(self.base, f"{type(self).__name__}: base")
+        super().__post_init__()
+
+    def _further_constraints(self) -> dict[str, Constraint]:
+        if self.base.support.is_discrete:
+            with jax.ensure_compile_time_eval():
+                first = jnp.ceil(self.low)
+            return {"high": _Interval(first, math.inf, text="at least low, rounded up")}
+        return {"high": above(self.low)}
+
+    @property
+    def _bounds(self) -> tuple[Array, Array]:
+        if self.base.support.is_discrete:
+            return jnp.ceil(self.low), jnp.floor(self.high)
+        return self.low, self.high
+
+
+def above(low: Array) -> Constraint:
+    return _Interval(low, math.inf, open_low=True, text="greater than low")
+
+
+class Renormalized(Distribution):
+    """Derives the tails and quantiles from the probability of a subinterval."""
+
+    if TYPE_CHECKING:
+
+        @property
+        def support(self) -> _Interval: ...
+
+    def _log_share(self, a: Array, b: Array) -> Array:
+        """``log P(a < X <= b)``, for ``a <= b`` between ``_ends``."""
+        raise NotImplementedError
+
+    @property
+    def _ends(self) -> tuple[Array, Array]:
+        """The ``a`` and ``b`` that take in everything."""
+        support = self.support
+        return support.low - 1 if support.is_discrete else support.low, support.high
+
+    def _log_tail(self, x: Array, lower: Array | bool) -> Array:
+        low, high = self._ends
+        return self._log_share(jnp.where(lower, low, x), jnp.where(lower, x, high))
+
+    def _log_tails(self, x: Array) -> tuple[Array, Array]:
+        rank = max(x.ndim, len(self.batch_shape))
+        below, above = self._log_tail(x, jnp.array([True, False]).reshape(2, *[1] * rank))
+        return below, above
+
+    def _cdf(self, x: Array) -> Array:
+        return jnp.minimum(jnp.exp(self._log_tail(x, True)), 1)
+
+    def _sf(self, x: Array) -> Array:
+        return jnp.minimum(jnp.exp(self._log_tail(x, False)), 1)
+
+    def _log_cdf(self, x: Array) -> Array:
+        return from_smaller_tail(*self._log_tails(x))
+
+    def _log_sf(self, x: Array) -> Array:
+        return from_smaller_tail(*self._log_tails(x)[::-1])
+
+    def _icdf(self, p: Array) -> Array:
+        return self._invert(p, upper=False)
+
+    def _isf(self, p: Array) -> Array:
+        return self._invert(p, upper=True)
+
+    def _invert(self, p: Array, *, upper: bool) -> Array:
+        if self.support.is_discrete:
+            return search_quantile(self, p, upper=upper)
+        p = jnp.broadcast_to(p, jnp.broadcast_shapes(p.shape, self.batch_shape))
+        # The smaller of the two probabilities is the one that is known exactly.
+        lower, log_q = (p <= 0.5) != upper, jnp.log(jnp.where(p <= 0.5, p, 1 - p))
+
+        def excess(x: Array) -> Array:
+            return jnp.where(lower, 1, -1) * (self._log_tail(x, lower) - log_q)
+
+        def solve(f: Callable[[Array], Array], _: Array) -> Array:
+            return to_support(self._solve(f, log_q, lower), self.support, p.dtype)
+
+        return jax.lax.custom_root(excess, p, solve, lambda slope, y: y / slope(jnp.ones_like(y)))
+
+    def _solve(self, excess: Callable[[Array], Array], log_q: Array, lower: Array) -> Array:
+        """The root of the increasing ``excess``, where the lower or upper tail is ``q``."""
+        return first_nonnegative(lambda x: excess(jnp.clip(x, *self._ends)), log_q)

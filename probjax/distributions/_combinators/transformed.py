@@ -1,0 +1,254 @@
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probjax._checks import Shape, is_traced
+from probjax.bijectors import (
+    Bijector,
+    Compose,
+    check_bijector_type,
+    check_dimensions,
+    closest,
+    entrywise,
+    image,
+    leading,
+    takes,
+)
+from probjax.constraints import Constraint, _Interval, _Joined, real
+from probjax.distributions._base.atoms import IntervalWithAtoms
+from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base.rounding import to_support
+from probjax.distributions._combinators.composite import check_array_valued
+from probjax.distributions._combinators.independent import Independent
+
+
+class TransformedDistribution(Distribution):
+    """The distribution of ``bijector(x)`` for ``x`` from a continuous ``base``.
+
+    A list of bijectors is applied left to right. Batch axes of ``base`` become event axes where the
+    bijector needs more of those. Moments, mode and entropy exist for affine maps.
+
+    >>> from probjax import Normal, bijectors
+    >>> float(TransformedDistribution(Normal(), bijectors.Exp()).cdf(1.0))
+    0.5
+    """
+
+    base: Distribution
+    bijector: Bijector
+
+    if TYPE_CHECKING:
+
+        def __init__(
+            self,
+            base: Distribution,
+            bijector: Bijector | Sequence[Bijector],
+            *,
+            validate_args: bool | None = None,
+        ) -> None: ...
+
+    def __post_init__(self) -> None:
+        family, base, b = type(self).__name__, self.base, self.bijector
+        check_array_valued(base, f"{family}: base")
+        b = Compose(b) if isinstance(b, list | tuple) else b
+        check_bijector_type(b, f"{family}: bijector")
+        if not b.bijective:
+            raise ValueError(f"{family}: bijector must be bijective to give a density, got {b}")
+        if base.support.is_discrete or isinstance(entrywise(base.support), IntervalWithAtoms):
+            raise ValueError(f"{family}: base must be continuous, got {type(base).__name__}")
+        given, rank = base.batch_shape + base.event_shape, len(base.event_shape)
+        if len(given) < b.event_dim:
+            raise ValueError(
+                f"{family}: base must have at least {b.event_dim} axes, got shape {given}"
+            )
+        try:
+            shape = b.inverse_shape(b.forward_shape(given))
+        except ValueError as error:
+            raise ValueError(f"{family}: {b} must take values of shape {given}") from error
+        if shape[len(shape) - rank :] != base.event_shape:
+            raise ValueError(f"{family}: {b} must not widen event shape {base.event_shape}")
+        base = base._widen_batch(leading(shape, rank))
+        if b.event_dim > rank:
+            base = Independent(base, b.event_dim - rank)
+        spare = len(base.event_shape) - b.event_dim
+        self._set(base=base, bijector=b._widen(base.batch_shape + (1,) * spare))
+        check_dimensions(b._steps, base.support)
+        super().__post_init__()
+        if self.validate_args is not False:
+            for step, inputs, ok in self._domain_checks():
+                if not is_traced(ok) and not np.all(ok):
+                    raise ValueError(
+                        f"{family}: {step} takes values that are {step.domain}, "
+                        f"got ones that are {inputs}"
+                    )
+
+    @property
+    def batch_shape(self) -> Shape:
+        return self.base.batch_shape
+
+    @property
+    def event_shape(self) -> Shape:
+        shape = self.bijector.forward_shape(self.batch_shape + self.base.event_shape)
+        return shape[len(self.batch_shape) :]
+
+    @property
+    def support(self) -> Constraint:
+        return self._supports()[-1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._float_dtype
+
+    @property
+    def has_grad(self) -> bool:
+        return self.base.has_grad
+
+    @property
+    def _float_dtype(self) -> np.dtype:
+        return jnp.result_type(self.base._float_dtype, *self.bijector._reals)
+
+    def _validity(self) -> Array | None:
+        if self.validate_args is False:
+            return None
+        checks = [ok.all(range(len(self.batch_shape), ok.ndim)) for ok in self.bijector._checks()]
+        for _, inputs, fits in self._domain_checks():
+            spare = min(inputs.event_dim, jnp.ndim(fits))
+            checks.append(jnp.all(fits, range(-spare, 0)))
+        if (ok := super()._validity()) is not None:
+            checks.append(ok)
+        return functools.reduce(jnp.logical_and, checks) if checks else None
+
+    def _domain_checks(self) -> list[tuple[Bijector, Constraint, Array | bool]]:
+        """Each step that does not take every number, its inputs, and whether it takes those."""
+        steps = self.bijector._steps
+        partial = [i for i, step in enumerate(steps) if entrywise(step.domain) is not real]
+        supports = self._supports() if partial else []
+        return [(steps[i], supports[i], takes(steps[i], supports[i])) for i in partial]
+
+    def _supports(self) -> list[Constraint]:
+        """That of the base, then its image after each step."""
+        steps, start = self.bijector._steps, self.base.support
+        return list(itertools.accumulate(steps, lambda s, step: image(step, s), initial=start))
+
+    def _pull_back(self, y: Array) -> tuple[Array, Array]:
+        """``inverse_and_log_det``, where rounding cannot carry a value out of a step's inputs."""
+        supports, total = self._supports(), jnp.zeros((), y.dtype)
+        for index, step in reversed(list(enumerate(self.bijector._steps))):
+            x, log_det = step.inverse_and_log_det(y)
+            extra = supports[index].event_dim - step.event_dim
+            total += log_det.sum(range(-extra, 0))
+            y = _keep_inside(step, x, supports[index], y, supports[index + 1])
+        return y, total
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return self.bijector(self.base.sample(key, self._sample_shape(shape)))
+
+    def _sample_and_log_prob(self, key: Array, shape: Shape) -> tuple[Array, Array]:
+        x, log_prob = self.base.sample_and_log_prob(key, self._sample_shape(shape))
+        y, log_det = self.bijector.forward_and_log_det(x)
+        return y, log_prob - self._per_event(log_det)
+
+    def _per_event(self, log_det: Array) -> Array:
+        return log_det.sum(range(self.bijector.event_dim - len(self.base.event_shape), 0))
+
+    def _log_prob(self, x: Array) -> Array:
+        x, log_det = self._pull_back(x)
+        log_prob = self.base.log_prob(x)
+        return jnp.where(log_prob == -jnp.inf, -jnp.inf, log_prob + log_det)
+
+    def _by_sign(self, increasing: str, decreasing: str, x: Array) -> Array:
+        """One method of the base or the other, as the tails swap under a decreasing map."""
+        sign = self.bijector.sign
+        up, down = getattr(self.base, increasing), getattr(self.base, decreasing)
+        if isinstance(sign, int):
+            return up(x) if sign > 0 else down(x)
+        return jnp.where(sign > 0, up(x), down(x))
+
+    def _cdf(self, x: Array) -> Array:
+        return self._by_sign("cdf", "sf", self._pull_back(x)[0])
+
+    def _sf(self, x: Array) -> Array:
+        return self._by_sign("sf", "cdf", self._pull_back(x)[0])
+
+    def _log_cdf(self, x: Array) -> Array:
+        return self._by_sign("log_cdf", "log_sf", self._pull_back(x)[0])
+
+    def _log_sf(self, x: Array) -> Array:
+        return self._by_sign("log_sf", "log_cdf", self._pull_back(x)[0])
+
+    def _icdf(self, p: Array) -> Array:
+        return self.bijector(self._by_sign("icdf", "isf", p))
+
+    def _isf(self, p: Array) -> Array:
+        return self.bijector(self._by_sign("isf", "icdf", p))
+
+    def _origin(self, quantity: str) -> Array:
+        """A point to take the Jacobian at, if it is the same everywhere."""
+        if not self.bijector._is_affine:
+            raise self._no_formula(f"{quantity} under a map that is not affine")
+        return jnp.zeros(self.batch_shape + self.base.event_shape, self.dtype)
+
+    def _push(self, quantity: str, v: Array) -> Array:
+        """The linear part of the map, applied to ``v``."""
+        origin = self._origin(quantity)
+        origin, v = jnp.broadcast_arrays(origin, v.astype(origin.dtype))
+        return jax.jvp(self.bijector, (origin,), (v,))[1]
+
+    @property
+    def _mixes_entries(self) -> bool:
+        return any(step.event_dim and not step._rearranges for step in self.bijector._steps)
+
+    def _mean(self) -> Array:
+        return self.bijector(self._origin("mean") + self.base.mean())
+
+    def _mode(self) -> Array:
+        return self.bijector(self._origin("mode") + self.base.mode())
+
+    def _variance(self) -> Array:
+        self._origin("variance")
+        if not self._mixes_entries:
+            slope = self._push("variance", jnp.ones(()))
+            return slope * self._push("variance", self.base.variance())
+        size = math.prod(self.event_shape)
+        matrix = self._covariance().reshape(*self.batch_shape, size, size)
+        return jnp.linalg.diagonal(matrix).reshape(self.batch_shape + self.event_shape)
+
+    def _stddev(self) -> Array:
+        self._origin("stddev")
+        if self._mixes_entries:
+            return super()._stddev()
+        return jnp.abs(self._push("stddev", self.base.stddev()))
+
+    def _covariance(self) -> Array:
+        self._origin("covariance")
+        start, inner, outer = map(len, (self.batch_shape, self.base.event_shape, self.event_shape))
+        matrix = self.base.covariance()
+        for rank in (inner, outer):  # Maps the columns and swaps them with the rows, twice.
+            rows = jnp.moveaxis(matrix, range(start, start + rank), range(rank))
+            matrix = jnp.moveaxis(self._push("covariance", rows), range(rank), range(-rank, 0))
+        return jnp.moveaxis(matrix, range(start, start + outer), range(-outer, 0))
+
+    def _entropy(self) -> Array:
+        log_det = self.bijector.log_det_jacobian(self._origin("entropy"))
+        return self.base.entropy() + self._per_event(log_det)
+
+
+def _keep_inside(
+    step: Bijector, x: Array, inputs: Constraint, y: Array, outputs: Constraint
+) -> Array:
+    """The preimage ``x`` of ``y``, moved into ``inputs``, and off its bounds if ``y`` is."""
+    inputs, outputs = entrywise(inputs), entrywise(outputs)
+    if inputs is real or step._rearranges:
+        return x
+    if not isinstance(inputs, _Interval | _Joined):
+        return closest(inputs, x)
+    inside = to_support(x, inputs, x.dtype)
+    if step.event_dim or not (isinstance(inputs, _Interval) and isinstance(outputs, _Interval)):
+        return inside
+    return jnp.where((y > outputs.low) & (y < outputs.high), inside, closest(inputs, x))

@@ -1,0 +1,126 @@
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax import samplers, special
+from probjax._checks import Shape, is_traced
+from probjax.constraints import _Interval
+from probjax.distributions._base import variates
+from probjax.distributions._base.arithmetic import (
+    gauss_legendre,
+    log_sum_exp,
+    where_needed,
+)
+from probjax.distributions._base.atoms import IntervalWithAtoms
+from probjax.distributions._base.rounding import to_support
+from probjax.distributions._base.validation import nan_unless_valid
+from probjax.distributions._combinators.restricted import Bounded, Renormalized
+from probjax.samplers import NO_COUNT
+
+
+class Truncated(Bounded, Renormalized):
+    """Any univariate ``base``, given that its value lies in ``[low, high]``.
+
+    Quantiles come from a search of the CDF. For a normal base, ``TruncatedNormal`` is
+    faster and has moments.
+
+    >>> from probjax import Cauchy
+    >>> print(f"{Truncated(Cauchy(), low=0.0).cdf(1.0):.3f}")
+    0.500
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.base.support, IntervalWithAtoms):
+            raise ValueError(
+                "Truncated: base must be either discrete or continuous, "
+                f"got {type(self.base).__name__}, which has point masses"
+            )
+        if (
+            self.validate_args is not False
+            and not is_traced(ok := self._overlaps())
+            and not ok.all()
+        ):
+            raise ValueError(f"Truncated: [low, high] must overlap the base's support, got {self}")
+
+    def _overlaps(self) -> Array:
+        low, high = self._ends
+        return low < high
+
+    def _validity(self) -> Array | None:
+        ok = super()._validity()
+        return None if ok is None else ok & self._overlaps()
+
+    @property
+    def support(self) -> _Interval:
+        (low, high), whole = self._bounds, self.base._range("Truncated")
+        low = jnp.where(low < whole.low, whole.low, low)
+        high = jnp.where(high > whole.high, whole.high, high)
+        return _Interval(low, high, integer=whole.is_discrete)
+
+    def _log_mass(self, a: Array, b: Array) -> Array:
+        """``log P(a < X <= b)`` under the base, as a difference of the smaller tails."""
+        ends = jnp.stack(jnp.broadcast_arrays(a, b))
+        (below_a, below_b), (above_a, above_b) = self.base.log_cdf(ends), self.base.log_sf(ends)
+        lower = below_b < above_a
+        whole, cut = jnp.where(lower, below_b, above_a), jnp.where(lower, below_a, above_b)
+        empty, uncut = cut >= whole, cut == -jnp.inf
+        gap = jnp.where(empty | uncut, -1, cut - whole)
+        kept = jnp.where(empty, -jnp.inf, jnp.where(uncut, 0, special.log1mexp(gap)))
+        if self.base.support.is_discrete:
+            return whole + kept
+        # The difference cancels on a short interval, where the density can be integrated instead.
+        # That fails beside a pole, so it is trusted only within the difference's rounding error.
+        short = (kept < -3) & (a < b) & jnp.isfinite(b - a) & jnp.isfinite(whole)
+        stand_in = jax.lax.stop_gradient(self.base.support.feasible_like(a))
+        start, width = jnp.where(short, a, stand_in), jnp.where(short, b - a, 0)
+        nodes, weights = gauss_legendre(4, a.dtype, width.ndim)
+        terms = self.base.log_prob(start + width * nodes) + jnp.log(weights)
+        integral = log_sum_exp(terms, 0) + jnp.log(jnp.where(short, width, 1))
+        error = jnp.abs(jnp.exp(integral - whole) - jnp.exp(kept))
+        trusted = short & (error <= 32 * jnp.finfo(a.dtype).eps * (1 - whole))
+        return jnp.where(trusted, integral, whole + kept)
+
+    def _log_total(self) -> Array:
+        total = self._log_mass(*self._ends)
+        return nan_unless_valid(total, total > -jnp.inf)
+
+    def _log_share(self, a: Array, b: Array) -> Array:
+        return self._log_mass(a, b) - self._log_total()
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        fixed = jax.lax.stop_gradient(self)
+        if self.support.is_discrete:
+            return fixed._sample_counts(key, shape)
+        u = samplers.open_uniform(key, shape, self._float_dtype)
+        return variates.at_fixed_cdf(self, fixed._from_uniform(u))
+
+    def _sample_counts(self, key: Array, shape: Shape) -> Array:
+        """By rejection where the interval holds enough, since a count's quantile is a search."""
+        first, second = jax.random.split(key)
+
+        def propose(key: Array) -> Array:
+            x = self.base.sample(key, self._sample_shape(shape))
+            return jnp.where(self.support.check(x), x, NO_COUNT)
+
+        def search() -> Array:
+            u = samplers.open_uniform(second, shape, self._float_dtype)
+            return to_support(self._icdf(u), self.support, self.dtype)
+
+        likely = self._log_total() > -3
+        x = variates.redraw(propose, first, jnp.full(shape, NO_COUNT, self.dtype), likely)
+        return where_needed(x == NO_COUNT, search, x)
+
+    def _from_uniform(self, u: Array) -> Array:
+        ends = jnp.stack(jnp.broadcast_arrays(*self._ends))
+        (before, up_to), (onwards, after) = self.base.cdf(ends), self.base.sf(ends)
+        mass = jnp.where(before < after, up_to - before, onwards - after)
+        below, above = before + u * mass, after + (1 - u) * mass
+        p = jnp.minimum(below, above)
+        x = jnp.where(below < above, self.base.icdf(p), self.base.isf(p))
+        # The base's quantiles cannot resolve a sliver of a tail, or one that underflows.
+        unresolved = (mass < jnp.minimum(before, after) / 64) | (mass < 1e-30)
+        return to_support(where_needed(unresolved, lambda: self._icdf(u), x), self.support, u.dtype)
+
+    def _log_prob(self, x: Array) -> Array:
+        return self.base.log_prob(x) - self._log_total()

@@ -1,0 +1,53 @@
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax.constraints import extended_real, unit_interval
+from probjax.distributions._base.batched import Param, param
+from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._combinators.composite import Wrapper, check_univariate
+from probjax.distributions._combinators.mixture import ListedMixture
+from probjax.distributions._discrete.categorical import Categorical
+from probjax.distributions._discrete.deterministic import Deterministic
+
+
+class ZeroInflated(Wrapper, ListedMixture):
+    """0 with probability ``gate``, else a draw of the univariate ``base``.
+
+    Give exactly one of ``gate`` and its log-odds ``gate_logits``. With a continuous base,
+    ``log_prob(0)`` is the log of ``gate``.
+
+    >>> from probjax import Poisson
+    >>> float(ZeroInflated(Poisson(4.0), gate=0.25).mean())
+    3.0
+    """
+
+    gate: Param = param(unit_interval, default=None, kw_only=True, read="_read_gate")
+    gate_logits: Param = param(extended_real, default=None, kw_only=True, read="_read_logits")
+
+    def __post_init__(self) -> None:
+        check_univariate(self.base, "ZeroInflated: base")
+        self._check_one_of("gate", "gate_logits")
+        super().__post_init__()
+
+    def _read_gate(self) -> Array:
+        gate = vars(self)["gate"]
+        return jax.nn.sigmoid(self.gate_logits) if gate is None else gate
+
+    def _read_logits(self) -> Array:
+        logits = vars(self)["gate_logits"]
+        return jnp.log(self.gate) - jnp.log1p(-self.gate) if logits is None else logits
+
+    @property
+    def _choice(self) -> Categorical:
+        if vars(self)["gate"] is None:
+            logits = jax.nn.log_sigmoid(jnp.stack([self.gate_logits, -self.gate_logits], -1))
+            return Categorical(logits=logits, validate_args=False)
+        return Categorical(probs=jnp.stack([self.gate, 1 - self.gate], -1), validate_args=False)
+
+    @property
+    def _members(self) -> Sequence[Distribution]:
+        zeros = jnp.zeros(self.batch_shape, self._float_dtype)
+        return Deterministic(zeros, validate_args=False), self.base

@@ -1,0 +1,1 @@
+"""Univariate continuous families, a file for each, and the bases that several share."""

@@ -1,0 +1,98 @@
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax import special
+from probjax._checks import Shape
+from probjax.constraints import Constraint, interval, nonnegative
+from probjax.distributions._base import variates
+from probjax.distributions._base.arithmetic import where_needed
+from probjax.distributions._base.batched import Param, param
+from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._continuous import standard_gamma
+from probjax.distributions._continuous.degrees_of_freedom import degrees_of_freedom
+from probjax.distributions._continuous.gamma import Gamma
+from probjax.distributions._continuous.inverse_gamma import InverseGamma
+
+
+class FisherSnedecor(Distribution):
+    """The ratio of ``Chi2(df1) / df1`` to ``Chi2(df2) / df2``; SciPy's ``f``.
+
+    One of the two may be infinite, which makes its factor 1.
+    """
+
+    df1: Param = param(degrees_of_freedom)
+    df2: Param = param(degrees_of_freedom)
+    support = nonnegative
+
+    def _further_constraints(self) -> dict[str, Constraint]:
+        with jax.ensure_compile_time_eval():
+            most = jnp.where(self.df1 == jnp.inf, jnp.finfo(self.df1.dtype).max, jnp.inf)
+        return {"df2": interval(0, most)._replace(text="finite if df1 is infinite")}
+
+    @property
+    def _shapes(self) -> tuple[Array, Array]:
+        a, b = (jnp.where(df == jnp.inf, 1, df / 2) for df in (self.df1, self.df2))
+        return a, b
+
+    def _unless_limit(self, value: Array, method: str, *args: Array) -> Array:
+        """``value``, or the result of a method of the one factor that is left."""
+
+        def limit() -> Array:
+            a, b = self._shapes
+            factors = Gamma(a, a, validate_args=False), InverseGamma(b, b, validate_args=False)
+            above, below = (getattr(d, method)(*args) for d in factors)
+            return jnp.where(self.df2 == jnp.inf, above, below)
+
+        return where_needed(self.df1 + self.df2 == jnp.inf, limit, value)
+
+    def _logit(self, x: Array) -> Array:
+        """Is the logit of a Beta variable with those shapes."""
+        a, b = self._shapes
+        return special.log_ratio(x, b / a)
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        shapes = jnp.stack([jax.lax.broadcast_to_rank(a, len(shape)) for a in self._shapes])
+        above, below = variates.log_unit_gamma(key, shapes, (2, *shape))
+        log_x = jnp.where(self.df1 == jnp.inf, 0, above) - jnp.where(self.df2 == jnp.inf, 0, below)
+        return variates.scaled_exp(1, log_x)
+
+    def _log_prob(self, x: Array) -> Array:
+        (a, b), inner = self._shapes, jnp.where(x == 0, 1, x)
+        value = special.log_beta_kernel(a, b, self._logit(inner)) - jnp.log(inner)
+        at_zero = jnp.select([a < 1, a > 1], [jnp.inf, -jnp.inf], -(1 + 1 / b) * x)
+        return self._unless_limit(jnp.where(x == 0, at_zero, value), "log_prob", x)
+
+    def _log_cdf(self, x: Array) -> Array:
+        value = special.log_betainc_logit(*self._shapes, self._logit(x))
+        return self._unless_limit(value, "log_cdf", x)
+
+    def _log_sf(self, x: Array) -> Array:
+        a, b = self._shapes
+        return self._unless_limit(special.log_betainc_logit(b, a, -self._logit(x)), "log_sf", x)
+
+    def _icdf(self, p: Array) -> Array:
+        a, b = self._shapes
+        value = jnp.exp(special.log_ratio(b, a) + special.betaincinv_logit(a, b, p))
+        return self._unless_limit(value, "icdf", p)
+
+    def _isf(self, p: Array) -> Array:
+        a, b = self._shapes
+        value = jnp.exp(special.log_ratio(b, a) - special.betaincinv_logit(b, a, p))
+        return self._unless_limit(value, "isf", p)
+
+    def _mean(self) -> Array:
+        return jnp.where(self.df2 > 2, 1 + 2 / jnp.where(self.df2 > 2, self.df2 - 2, 1), jnp.inf)
+
+    def _variance(self) -> Array:
+        m, n = self.df1, jnp.where(self.df2 > 4, self.df2, 5)
+        spread = 2 * (1 + 2 / (n - 2)) ** 2 * (1 / m + (1 + 2 / m) / (n - 4))
+        return jnp.where(self.df2 > 4, spread, jnp.inf)
+
+    def _mode(self) -> Array:
+        return jnp.maximum(1 - 2 / self.df1, 0) / (1 + 2 / self.df2)
+
+    def _entropy(self) -> Array:
+        a, b = self._shapes
+        mean_log = special.log_minus_digamma(b) - special.log_minus_digamma(a)
+        return self._unless_limit(standard_gamma.entropy_of_log_ratio(a, b) + mean_log, "entropy")

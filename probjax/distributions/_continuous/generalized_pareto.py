@@ -1,0 +1,53 @@
+import jax.numpy as jnp
+from jax import Array
+
+from probjax._checks import Shape
+from probjax.constraints import Constraint, _Interval
+from probjax.distributions._base import variates
+from probjax.distributions._base.arithmetic import (
+    safe_log,
+)
+from probjax.distributions._continuous.extreme_tail import ExtremeTail
+from probjax.distributions._continuous.hazard import ByHazard
+
+
+class GeneralizedPareto(ExtremeTail, ByHazard):
+    """Survival function ``(1 + concentration z)^(-1 / concentration)``; SciPy's ``genpareto``.
+
+    ``z`` is ``(x - loc) / scale``. A concentration of 0 gives an exponential distribution.
+    """
+
+    @property
+    def support(self) -> Constraint:
+        high = jnp.where(self.concentration < 0, self._end, jnp.inf)
+        return _Interval(self.loc, high, open_high=True)
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return self._from_draw(variates.exponential(key, shape, self.dtype))
+
+    def _log_prob(self, x: Array) -> Array:
+        return -(1 + self.concentration) * self._standardize(x) - jnp.log(self.scale)
+
+    def _log_hazard(self, x: Array) -> Array:
+        return safe_log(self._standardize(x))
+
+    def _at_hazard(self, hazard: Array) -> Array:
+        return self._from_standard(hazard)
+
+    def _mean(self) -> Array:
+        c = self.concentration
+        return jnp.where(c < 1, self.loc + self.scale / jnp.where(c < 1, 1 - c, 1), jnp.inf)
+
+    def _variance(self) -> Array:
+        c = jnp.where(self.concentration < 0.5, self.concentration, 0)
+        return jnp.where(
+            self.concentration < 0.5, (self.scale / (1 - c)) ** 2 / (1 - 2 * c), jnp.inf
+        )
+
+    def _mode(self) -> Array:
+        return self.loc - self.scale / jnp.where(
+            self.concentration < -1, self.concentration, jnp.inf
+        )
+
+    def _entropy(self) -> Array:
+        return jnp.log(self.scale) + self.concentration + 1

@@ -1,0 +1,63 @@
+import jax.numpy as jnp
+from jax import Array
+
+from probjax import special
+from probjax._checks import Shape
+from probjax.constraints import (
+    positive,
+)
+from probjax.distributions._base import variates
+from probjax.distributions._base.arithmetic import divide
+from probjax.distributions._base.batched import Param, param
+from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._continuous import standard_gamma
+
+
+class InverseGamma(Distribution):
+    """``1 / Gamma(concentration, rate)``; SciPy's ``invgamma`` of scale ``rate``."""
+
+    concentration: Param = param(positive)
+    rate: Param = param(positive, default=1.0)
+    support = positive
+
+    def _standardize(self, x: Array) -> tuple[Array, Array, Array]:
+        return self.concentration, divide(self.rate, x), special.log_ratio(self.rate, x)
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        log_y = variates.log_unit_gamma(key, self.concentration, shape)
+        return variates.scaled_exp(self.rate / self.concentration, -log_y)
+
+    def _log_prob(self, x: Array) -> Array:
+        return standard_gamma.log_kernel(*self._standardize(x)) - jnp.log(x)
+
+    def _log_cdf(self, x: Array) -> Array:
+        return standard_gamma.log_tail(*self._standardize(x), upper=True)
+
+    def _log_sf(self, x: Array) -> Array:
+        return standard_gamma.log_tail(*self._standardize(x), upper=False)
+
+    def _icdf(self, p: Array) -> Array:
+        return standard_gamma.scaled_quantile(
+            self.concentration, p, self.rate, power=-1, upper=True
+        )
+
+    def _isf(self, p: Array) -> Array:
+        return standard_gamma.scaled_quantile(
+            self.concentration, p, self.rate, power=-1, upper=False
+        )
+
+    def _mean(self) -> Array:
+        a = self.concentration
+        return jnp.where(a > 1, self.rate / jnp.where(a > 1, a - 1, 1), jnp.inf)
+
+    def _variance(self) -> Array:
+        a = jnp.where(self.concentration > 2, self.concentration, 3)
+        return jnp.where(self.concentration > 2, (self.rate / (a - 1)) ** 2 / (a - 2), jnp.inf)
+
+    def _mode(self) -> Array:
+        return self.rate / (self.concentration + 1)
+
+    def _entropy(self) -> Array:
+        a = self.concentration
+        mean_log = special.log_ratio(self.rate, a) + special.log_minus_digamma(a)
+        return standard_gamma.entropy_of_log(a) + mean_log

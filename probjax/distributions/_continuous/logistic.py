@@ -1,0 +1,38 @@
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax import special
+from probjax.constraints import (
+    positive,
+    real,
+)
+from probjax.distributions._base.batched import Param, param
+from probjax.distributions._continuous.symmetric import Symmetric
+
+
+class Logistic(Symmetric):
+    """CDF ``sigmoid((x - loc) / scale)``; SciPy's ``logistic``."""
+
+    loc: Param = param(real, default=0.0)
+    scale: Param = param(positive, default=1.0)
+
+    def _standard_log_prob(self, z: Array) -> Array:
+        return jax.nn.log_sigmoid(z) + jax.nn.log_sigmoid(-z)
+
+    def _standard_log_cdf(self, z: Array) -> Array:
+        return jax.nn.log_sigmoid(z)
+
+    def _standard_icdf(self, p: Array) -> Array:
+        return special.probs_to_logits(p)
+
+    def _variance(self) -> Array:
+        return (math.pi * self.scale) ** 2 / 3
+
+    def _stddev(self) -> Array:
+        return math.pi / math.sqrt(3) * self.scale
+
+    def _entropy(self) -> Array:
+        return jnp.log(self.scale) + 2

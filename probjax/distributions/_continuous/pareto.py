@@ -1,0 +1,53 @@
+import jax.numpy as jnp
+from jax import Array
+
+from probjax import special
+from probjax._checks import Shape
+from probjax.constraints import (
+    Constraint,
+    greater_than_eq,
+    positive,
+)
+from probjax.distributions._base import variates
+from probjax.distributions._base.batched import Param, param
+from probjax.distributions._continuous.hazard import ByHazard
+
+
+class Pareto(ByHazard):
+    """Survival function ``(scale / x)^alpha``; SciPy's ``pareto(alpha, 0, scale)``."""
+
+    scale: Param = param(positive)
+    alpha: Param = param(positive)
+
+    @property
+    def support(self) -> Constraint:
+        return greater_than_eq(self.scale)
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return variates.scaled_exp(
+            self.scale, variates.exponential(key, shape, self.dtype) / self.alpha
+        )
+
+    def _log_prob(self, x: Array) -> Array:
+        return special.log_ratio(self.alpha, x) - self.alpha * special.log_ratio(x, self.scale)
+
+    def _log_hazard(self, x: Array) -> Array:
+        return jnp.log(self.alpha * special.log_ratio(x, self.scale))
+
+    def _at_hazard(self, hazard: Array) -> Array:
+        root = jnp.exp(hazard / self.alpha / 2)  # As in `Weibull`.
+        return root * (self.scale * root)
+
+    def _mean(self) -> Array:
+        a = jnp.where(self.alpha > 1, self.alpha, 2)
+        return jnp.where(self.alpha > 1, self.scale * a / (a - 1), jnp.inf)
+
+    def _variance(self) -> Array:
+        a = jnp.where(self.alpha > 2, self.alpha, 3)
+        return jnp.where(self.alpha > 2, (self.scale / (a - 1)) ** 2 * a / (a - 2), jnp.inf)
+
+    def _mode(self) -> Array:
+        return self.scale
+
+    def _entropy(self) -> Array:
+        return special.log_ratio(self.scale, self.alpha) + 1 / self.alpha + 1

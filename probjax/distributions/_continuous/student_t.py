@@ -1,0 +1,82 @@
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+from probjax import special
+from probjax._checks import Shape
+from probjax.constraints import (
+    positive,
+    real,
+)
+from probjax.distributions._base import variates
+from probjax.distributions._base.arithmetic import (
+    expm1_over,
+    log1p_square,
+)
+from probjax.distributions._base.batched import Param, param
+from probjax.distributions._continuous.degrees_of_freedom import Student
+from probjax.distributions._continuous.normal import HALF_LOG_2PI
+from probjax.distributions._continuous.symmetric import Symmetric
+
+
+class StudentT(Student, Symmetric):
+    """Density in proportion to ``(1 + z² / df)^(-(df + 1) / 2)``; SciPy's ``t``.
+
+    ``z`` is ``(x - loc) / scale``. An infinite ``df`` gives the normal distribution.
+    """
+
+    loc: Param = param(real, default=0.0)
+    scale: Param = param(positive, default=1.0)
+
+    @property
+    def _log_peak(self) -> Array:
+        df = self._finite_df
+        return special.lgamma_difference(df / 2, 0.5) - (jnp.log(df) + math.log(math.pi)) / 2
+
+    def _is_central(self, z: Array) -> Array:
+        """Where the CDF is a straight line to rounding, and its logit form has no slope."""
+        return jnp.abs(z) < jnp.sqrt(jnp.finfo(z.dtype).eps * jnp.minimum(self.df, 1))
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        # The polar method of Bailey (1994), which needs no rejection and is normal at 1 / df = 0.
+        angle, u = variates.uniform_pair(key, shape, self.dtype)
+        square = -2 * jnp.log(u)
+        shrink = jnp.sqrt(expm1_over(square, -1 / self.df))
+        radius = variates.scaled_exp(self.scale * shrink, square / 2 / self.df)
+        return self.loc + radius * variates.quarter_sine(angle)
+
+    def _standard_log_prob(self, z: Array) -> Array:
+        df, if_normal = self._finite_df, jnp.where(self.df == jnp.inf, z, 0)
+        value = self._log_peak - (df + 1) / 2 * log1p_square(z, jnp.sqrt(df))
+        return self._unless_normal(value, -(if_normal**2) / 2 - HALF_LOG_2PI)
+
+    def _standard_log_cdf(self, z: Array) -> Array:
+        df, central = self._finite_df, self._is_central(z)
+        logit = 2 * special.log_ratio(jnp.sqrt(df), jnp.where(central, 1, jnp.abs(z)))
+        log_tail = special.log_betainc_logit(df / 2, 0.5, logit) - math.log(2)
+        outer = jnp.where(z < 0, log_tail, special.log1mexp(log_tail))
+        inner = jnp.log(0.5 + jnp.where(central, z, 0) * jnp.exp(self._log_peak))
+        return self._unless_normal(jnp.where(central, inner, outer), special.log_ndtr(z))
+
+    def _standard_icdf(self, p: Array) -> Array:
+        df, inner = self._finite_df, (p - 0.5) * jnp.exp(-self._log_peak)
+        central = self._is_central(inner)
+        tails = jnp.where(central, 0.5, 2 * jnp.minimum(p, 1 - p))
+        size = jnp.exp((jnp.log(df) - special.betaincinv_logit(df / 2, 0.5, tails)) / 2)
+        outer = jnp.where(p < 0.5, -size, size)
+        return self._unless_normal(jnp.where(central, inner, outer), special.ndtri(p))
+
+    def _mean(self) -> Array:
+        return jnp.where(self.df > 1, self.loc, jnp.nan)
+
+    def _variance(self) -> Array:
+        return self._second_moment(self.scale**2)
+
+    def _stddev(self) -> Array:
+        return self.scale * jnp.sqrt(self._second_moment(jnp.ones_like(self.scale)))
+
+    def _entropy(self) -> Array:
+        df = self._finite_df
+        value = (df + 1) / 2 * special.digamma_difference(df / 2, 0.5) - self._log_peak
+        return self._unless_normal(value, HALF_LOG_2PI + 0.5) + jnp.log(self.scale)

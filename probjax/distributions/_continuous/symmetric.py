@@ -1,0 +1,61 @@
+"""The base of location-scale families that are symmetric about their location."""
+
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+from jax import Array
+
+from probjax._checks import Shape
+from probjax.constraints import real
+from probjax.distributions._base import variates
+from probjax.distributions._base.arithmetic import divide
+from probjax.distributions._base.distribution import Distribution
+
+
+class Symmetric(Distribution):
+    """A family declares ``loc`` and ``scale``, and gives its formulas at 0 and 1."""
+
+    support = real
+
+    if TYPE_CHECKING:
+
+        @property
+        def loc(self) -> Array: ...
+        @property
+        def scale(self) -> Array: ...
+
+    def _standard_log_prob(self, z: Array) -> Array:
+        raise NotImplementedError
+
+    def _standard_log_cdf(self, z: Array) -> Array:
+        raise NotImplementedError
+
+    def _standard_icdf(self, p: Array) -> Array:
+        raise NotImplementedError
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        side, u = variates.uniform_pair(key, shape, self.dtype)
+        z = jnp.sign(side) * self._standard_icdf(u / 2)
+        reach = jnp.finfo(z.dtype).max / 4 / jnp.maximum(self.scale, 1)  # Heavy tails overflow.
+        return self.loc + self.scale * jnp.clip(z, -reach, reach)
+
+    def _log_prob(self, x: Array) -> Array:
+        return self._standard_log_prob(divide(x - self.loc, self.scale)) - jnp.log(self.scale)
+
+    def _log_cdf(self, x: Array) -> Array:
+        return self._standard_log_cdf(divide(x - self.loc, self.scale))
+
+    def _log_sf(self, x: Array) -> Array:
+        return self._standard_log_cdf(-divide(x - self.loc, self.scale))
+
+    def _icdf(self, p: Array) -> Array:
+        return self.loc + self.scale * self._standard_icdf(p)
+
+    def _isf(self, p: Array) -> Array:
+        return self.loc - self.scale * self._standard_icdf(p)
+
+    def _mean(self) -> Array:
+        return self.loc
+
+    def _mode(self) -> Array:
+        return self.loc

@@ -1,0 +1,82 @@
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax import samplers, special
+from probjax._checks import Shape
+from probjax.constraints import (
+    _Interval,
+    nonnegative,
+    real,
+)
+from probjax.distributions._base.arithmetic import (
+    gauss_legendre,
+    safe_log,
+)
+from probjax.distributions._base.batched import Param, param
+from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._multivariate.von_mises_fisher import reparameterize_angle
+
+
+class VonMises(Distribution):
+    """Density in proportion to ``exp(concentration cos(x - loc))``, of an angle.
+
+    ``log_prob`` has period 2π. Samples, the CDF and quantiles are on ``[loc - π, loc + π]``, as in
+    SciPy's CDF and Distributions.jl; PyTorch and NumPyro wrap samples to ``[-π, π]``. The variance
+    is circular: 1 less the mean of ``cos(x - loc)``.
+    """
+
+    loc: Param = param(real)
+    concentration: Param = param(nonnegative)
+    support = real
+
+    def _range(self, method: str) -> _Interval:
+        return _Interval(self.loc - math.pi, self.loc + math.pi)
+
+    def _log_density(self, distance: Array) -> Array:
+        kappa = self.concentration
+        log_scale = special.log_bessel_ive(0.0, kappa) + math.log(2 * math.pi)
+        return -2 * kappa * jnp.sin(distance / 2) ** 2 - log_scale
+
+    def _log_below(self, angle: Array) -> Array:
+        """The log of the mass from ``-π`` to ``angle``, both measured from ``loc``."""
+        top, kappa = jnp.where(angle < 0, -angle, angle), self.concentration
+        # The tail is integrated from its highest point until the density has fallen by e^-30.
+        reach = 2 * jnp.arcsin(jnp.sqrt(jnp.sin(top / 2) ** 2 + 15 / kappa)) - top  # Or NaN: never.
+        reach = jax.lax.stop_gradient(jnp.maximum(reach, 15 / kappa))
+        length = jnp.where(reach < math.pi - top, reach, jnp.maximum(math.pi - top, 0))
+        nodes, weights = gauss_legendre(24, top.dtype, length.ndim)
+        half = nodes * length / 2
+        mass = length * (weights * jnp.exp(-2 * kappa * jnp.sin(top + half) * jnp.sin(half))).sum(0)
+        log_tail = self._log_density(top) + safe_log(mass)
+        return jnp.where(angle < 0, log_tail, special.log1mexp(log_tail))
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        angle = samplers.von_mises(key, self.concentration, shape)
+        size = reparameterize_angle(2, jnp.abs(angle), self.concentration)
+        return self.loc + jnp.sign(angle) * size
+
+    def _log_prob(self, x: Array) -> Array:
+        return self._log_density(x - self.loc)
+
+    def _log_cdf(self, x: Array) -> Array:
+        return self._log_below(x - self.loc)
+
+    def _log_sf(self, x: Array) -> Array:
+        return self._log_below(self.loc - x)
+
+    def _mean(self) -> Array:
+        return self.loc
+
+    def _mode(self) -> Array:
+        return self.loc
+
+    def _variance(self) -> Array:
+        kappa, u = self.concentration, 1 / jnp.maximum(self.concentration, 100)
+        series = u * (1 / 2 + u * (1 / 8 + u * (1 / 8 + u * (25 / 128 + u * 13 / 32))))
+        return jnp.where(kappa > 100, series, 1 - special.bessel_iv_ratio(0.0, kappa))
+
+    def _entropy(self) -> Array:
+        return self.concentration * self._variance() - self._log_density(jnp.zeros_like(self.loc))

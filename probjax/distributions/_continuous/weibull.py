@@ -1,0 +1,60 @@
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probjax import special
+from probjax._checks import Shape
+from probjax.constraints import (
+    nonnegative,
+    positive,
+)
+from probjax.distributions._base import variates
+from probjax.distributions._base.arithmetic import divide, lgamma_curvature, root_expm1, safe_exp
+from probjax.distributions._base.batched import Param, param
+from probjax.distributions._continuous.hazard import ByHazard
+
+
+class Weibull(ByHazard):
+    """Survival function ``exp(-(x / scale)^concentration)``; SciPy's ``weibull_min``."""
+
+    scale: Param = param(positive)
+    concentration: Param = param(positive)
+    support = nonnegative
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        root = jnp.log(variates.exponential(key, shape, self.dtype)) / self.concentration
+        return variates.scaled_exp(self.scale, root)
+
+    def _log_prob(self, x: Array) -> Array:
+        k, at_zero = self.concentration, x == 0
+        log_z = special.log_ratio(jnp.where(at_zero, self.scale, x), self.scale)
+        limit = jnp.select([k < 1, k > 1], [jnp.inf, -jnp.inf], -divide(x, self.scale))
+        shape = jnp.where(at_zero, limit, (k - 1) * log_z - safe_exp(k * log_z))
+        return special.log_ratio(k, self.scale) + shape
+
+    def _log_hazard(self, x: Array) -> Array:
+        return self.concentration * special.log_ratio(x, self.scale)
+
+    def _at_hazard(self, hazard: Array) -> Array:
+        # The power alone may leave the range of floats where its product with the scale does not.
+        root = hazard ** (0.5 / self.concentration)
+        return root * (self.scale * root)
+
+    def _mean(self) -> Array:
+        root = jnp.exp(special.lgamma_difference(1.0, 1 / self.concentration) / 2)
+        return root * (self.scale * root)
+
+    def _variance(self) -> Array:
+        return self._stddev() ** 2
+
+    def _stddev(self) -> Array:
+        s = 1 / self.concentration
+        return self._mean() * root_expm1(s**2 * lgamma_curvature(1.0, s))
+
+    def _mode(self) -> Array:
+        k = jnp.where(self.concentration > 1, self.concentration, 2)
+        return jnp.where(self.concentration > 1, self.scale * jnp.exp(jnp.log1p(-1 / k) / k), 0)
+
+    def _entropy(self) -> Array:
+        k = self.concentration
+        return np.euler_gamma * (1 - 1 / k) + special.log_ratio(self.scale, k) + 1

@@ -1,0 +1,57 @@
+import jax.numpy as jnp
+from jax import Array
+
+from probjax._checks import Shape
+from probjax.constraints import Constraint, real
+from probjax.distributions._base.atoms import IntervalWithAtoms
+from probjax.distributions._base.batched import Param, param
+from probjax.distributions._base.distribution import Distribution
+
+
+class Deterministic(Distribution):
+    """All the mass at ``loc``, where ``log_prob`` is 0.
+
+    >>> Deterministic(2.0).cdf([1.0, 2.0]).tolist()
+    [0.0, 1.0]
+    """
+
+    loc: Param = param(real)
+
+    @property
+    def support(self) -> Constraint:
+        return IntervalWithAtoms(self.loc, self.loc, atoms=(self.loc,))
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return jnp.broadcast_to(self.loc, shape)
+
+    # Hooks see only x = loc.
+
+    def _log_prob(self, x: Array) -> Array:
+        return jnp.zeros_like(x)
+
+    def _log_cdf(self, x: Array) -> Array:
+        return jnp.zeros_like(x)
+
+    def _log_sf(self, x: Array) -> Array:
+        return jnp.full_like(x, -jnp.inf)
+
+    def _icdf(self, p: Array) -> Array:
+        return self.loc
+
+    def _isf(self, p: Array) -> Array:
+        return self.loc
+
+    def _mean(self) -> Array:
+        return self.loc
+
+    def _mode(self) -> Array:
+        return self.loc
+
+    def _variance(self) -> Array:
+        return jnp.zeros_like(self.loc)
+
+    def _stddev(self) -> Array:
+        return jnp.zeros_like(self.loc)
+
+    def _entropy(self) -> Array:
+        return jnp.zeros_like(self.loc)

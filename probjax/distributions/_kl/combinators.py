@@ -1,0 +1,87 @@
+"""``KL(p || q)`` for distributions that are made of others, and for ``TruncatedNormal``."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax import special
+from probjax.distributions._base.atoms import is_atom
+from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base.validation import nan_unless_valid
+from probjax.distributions._combinators.masked import Masked
+from probjax.distributions._combinators.transformed import TransformedDistribution
+from probjax.distributions._continuous.normal import Normal
+from probjax.distributions._continuous.truncated_normal import TruncatedNormal
+from probjax.distributions._discrete.deterministic import Deterministic
+from probjax.distributions._kl.registry import kl_divergence, register_kl
+from probjax.distributions._structured.joint import Joint
+
+
+@register_kl(Joint, Joint)
+def _joint_joint(p: Joint, q: Joint) -> Array:
+    # Their event shapes are equal, and so are their structures.
+    return functools.reduce(jnp.add, map(kl_divergence, p._flatten()[0], q._flatten()[0]))
+
+
+@register_kl(TransformedDistribution, TransformedDistribution)
+def _transformed_transformed(p: TransformedDistribution, q: TransformedDistribution) -> Array:
+    """That of the bases. NaN where the bijectors' parameters differ: they are traced here."""
+    (ours, structure), (theirs, other) = (jax.tree.flatten(d.bijector._steps) for d in (p, q))
+    if structure != other:  # type: ignore[operator]
+        raise NotImplementedError(
+            "kl_divergence: transformed distributions must share a bijector, got "
+            f"{p.bijector} and {q.bijector}. Estimate it with empirical_kl(p, q, key=key)"
+        )
+    kl = kl_divergence(p.base, q.base)
+    for a, b in zip(ours, theirs, strict=True):
+        kl = nan_unless_valid(kl, (a == b).all(range(len(p.batch_shape) - a.ndim, 0)))
+    return kl
+
+
+@register_kl(Masked, Masked)
+def _masked_masked(p: Masked, q: Masked) -> Array:
+    """0 where both are masked out, and NaN where only one is."""
+    return nan_unless_valid(p._combine(kl_divergence(p.base, q.base)), p.mask == q.mask)
+
+
+@register_kl(Deterministic, Distribution)
+def _deterministic_any(p: Deterministic, q: Distribution) -> Array:
+    """Minus the log of the mass that ``q`` has at the point."""
+    return jnp.where(is_atom(q.support, p.loc), 0 - q.log_prob(p.loc), jnp.inf)
+
+
+@register_kl(TruncatedNormal, TruncatedNormal)
+def _truncated_normals(p: TruncatedNormal, q: TruncatedNormal) -> Array:
+    shape = jnp.broadcast_shapes(p.batch_shape, q.batch_shape)
+    p, q = p._widen_batch(shape), q._widen_batch(shape)
+    rule = p._whole()
+    offsets = p.scale * jnp.moveaxis(rule.nodes, -1, 0)
+    gaps = q._log_density(rule.mode - q._whole().mode + offsets) - p._log_density(offsets)
+    gaps = jnp.moveaxis(gaps + special.log_ratio(p.scale, q.scale), 0, -1)
+
+    def share(a: Array, b: Array) -> Array:
+        some = a < b
+        log_share = q._log_share(jnp.where(some, a, q.low), jnp.where(some, b, q.high))
+        return jnp.where(some, jnp.exp(log_share), 0)
+
+    # E[q / p] is q's mass on p's interval, which turns -E[gap] into non-negative terms.
+    close = (jnp.abs(gaps) < 1).all(-1)
+    inside = rule.average(special.expm1mx(jnp.where(close[..., None], gaps, 0)))
+    kl = jnp.where(close, inside + share(q.low, p.low) + share(p.high, q.high), -rule.average(gaps))
+    return jnp.where((q.low <= p.low) & (p.high <= q.high), kl, jnp.inf)
+
+
+def _untruncated(d: Normal) -> TruncatedNormal:
+    return TruncatedNormal(d.loc, d.scale, validate_args=False)
+
+
+@register_kl(TruncatedNormal, Normal)
+def _truncated_normal_normal(p: TruncatedNormal, q: Normal) -> Array:
+    return _truncated_normals(p, _untruncated(q))
+
+
+@register_kl(Normal, TruncatedNormal)
+def _normal_truncated_normal(p: Normal, q: TruncatedNormal) -> Array:
+    return _truncated_normals(_untruncated(p), q)

@@ -1,0 +1,127 @@
+"""Divergences between distributions, and the registry of their closed forms."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax._checks import Shape, as_key, check_count
+from probjax.distributions._base.distribution import Distribution, check_distribution_type
+from probjax.distributions._base.validation import nan_unless_valid
+
+_Rule = Callable[[Any, Any], Array]
+_R = TypeVar("_R", bound=_Rule)
+
+_RULES: dict[tuple[type, type], _Rule] = {}
+
+
+def register_kl(P: type[Distribution], Q: type[Distribution]) -> Callable[[_R], _R]:
+    """Registers the decorated ``rule(p, q)`` as ``KL(p || q)`` for two families.
+
+    It serves their subclasses too, unless a more specific rule exists, and replaces an earlier
+    rule for the same pair. It is traced, and sees parameters of float32 or wider.
+    """
+    for name, family in (("P", P), ("Q", Q)):
+        if not (isinstance(family, type) and issubclass(family, Distribution)):
+            raise TypeError(f"register_kl: {name} must be a distribution class, got {family!r}")
+
+    def register(rule: _R) -> _R:
+        _RULES[P, Q] = rule
+        _divergence.clear_cache()  # type: ignore[attr-defined]
+        return rule
+
+    return register
+
+
+def kl_divergence(p: Distribution, q: Distribution) -> Array:
+    """``KL(p || q)`` in nats, in closed form, shaped as the two batch shapes broadcast.
+
+    >>> from probjax import Normal
+    >>> float(kl_divergence(Normal(1.0, 1.0), Normal(0.0, 1.0)))
+    0.5
+
+    Raises:
+        NotImplementedError: If no rule is registered for the two families.
+    """
+    _joint_batch_shape(p, q, "kl_divergence")
+    return _divergence(p, q)
+
+
+def cross_entropy(p: Distribution, q: Distribution) -> Array:
+    """``-E_p[log q]`` in nats, for the pairs that ``kl_divergence`` knows."""
+    _joint_batch_shape(p, q, "cross_entropy")
+    dtype = jnp.result_type(p._float_dtype, q._float_dtype)
+    wide, ok = p._prepare(dtype)
+    return nan_unless_valid(_divergence(wide, q) + wide.entropy(), ok).astype(dtype)
+
+
+def empirical_kl(p: Distribution, q: Distribution, *, key: Array, num_samples: int = 1) -> Array:
+    """An unbiased estimate of ``KL(p || q)`` from draws of ``p``, for any two families.
+
+    Its gradient is unbiased too: through the draws if ``p.has_grad``, else by the score function.
+    """
+    shape = _joint_batch_shape(p, q, "empirical_kl")
+    check_count(num_samples, "num_samples", "empirical_kl")
+    key = as_key(key, "empirical_kl")
+    dtype = jnp.result_type(p._float_dtype, q._float_dtype)
+    (p, p_ok), (q, q_ok) = p._widen_batch(shape)._prepare(dtype), q._prepare(dtype)
+    if p.has_grad:
+        x, log_p = p.sample_and_log_prob(key, num_samples)
+        gaps = log_p - q.log_prob(x)
+    else:
+        x = jax.lax.stop_gradient(p.sample(key, num_samples))
+        log_p = p.log_prob(x)
+        # The factor is 1, and its derivative is the score (Foerster and others 2018, "DiCE").
+        gaps = (log_p - q.log_prob(x)) * jnp.exp(log_p - jax.lax.stop_gradient(log_p))
+    return nan_unless_valid(nan_unless_valid(gaps.mean(0), p_ok), q_ok).astype(dtype)
+
+
+@functools.partial(jax.jit, inline=True)
+def _divergence(p: Distribution, q: Distribution) -> Array:
+    rule = _find_rule(type(p), type(q))
+    dtype = jnp.result_type(p._float_dtype, q._float_dtype)
+    (p, p_ok), (q, q_ok) = p._prepare(dtype), q._prepare(dtype)
+    kl = jnp.broadcast_to(rule(p, q), jnp.broadcast_shapes(p.batch_shape, q.batch_shape))
+    return nan_unless_valid(nan_unless_valid(kl.astype(dtype), p_ok), q_ok)
+
+
+def no_rule(P: type, Q: type) -> NotImplementedError:
+    return NotImplementedError(
+        f"kl_divergence: no closed form is registered for ({P.__name__}, {Q.__name__}). Estimate "
+        "it with empirical_kl(p, q, key=key), or add a rule with register_kl"
+    )
+
+
+def _find_rule(P: type, Q: type) -> _Rule:
+    matches = [pair for pair in _RULES if issubclass(P, pair[0]) and issubclass(Q, pair[1])]
+    names = f"{P.__name__}, {Q.__name__}"
+    if not matches:
+        raise no_rule(P, Q)
+    for a, b in matches:
+        if all(issubclass(a, c) and issubclass(b, d) for c, d in matches):
+            return _RULES[a, b]
+    listed = " and ".join(f"({a.__name__}, {b.__name__})" for a, b in matches)
+    raise TypeError(
+        f"kl_divergence: none of the rules for {listed} is the most specific. "
+        f"Choose with register_kl({names})"
+    )
+
+
+def _joint_batch_shape(p: Distribution, q: Distribution, caller: str) -> Shape:
+    check_distribution_type(p, f"{caller}: p")
+    check_distribution_type(q, f"{caller}: q")
+    if p.event_shape != q.event_shape:
+        raise ValueError(
+            f"{caller}: p and q must have the same event shape, "
+            f"got {p.event_shape} and {q.event_shape}"
+        )
+    try:
+        return jnp.broadcast_shapes(p.batch_shape, q.batch_shape)
+    except ValueError:
+        raise ValueError(
+            f"{caller}: the batch shapes of p and q must broadcast together, "
+            f"got {p.batch_shape} and {q.batch_shape}"
+        ) from None

@@ -1,0 +1,71 @@
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax import samplers, special
+from probjax._checks import Shape
+from probjax.constraints import Constraint, independent, multinomial, nonnegative_integer, positive
+from probjax.distributions._base.batched import Param, param
+from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._discrete.beta_binomial import BetaBinomial
+from probjax.distributions._discrete.negative_binomial import NegativeBinomial
+from probjax.distributions._multivariate import proportions
+
+
+class DirichletMultinomial(Distribution):
+    """A multinomial whose probabilities are Dirichlet; SciPy's ``dirichlet_multinomial``."""
+
+    concentration: Param = param(independent(positive, 1))
+    total_count: Param = param(nonnegative_integer, default=1)
+
+    @property
+    def support(self) -> Constraint:
+        return multinomial(self.total_count)
+
+    @property
+    def event_shape(self) -> Shape:
+        return self.concentration.shape[-1:]
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        first, second = jax.random.split(key)
+        probs = samplers.dirichlet(first, self.concentration, shape[:-1])
+        return samplers.multinomial(second, self.total_count, probs)
+
+    def _log_prob(self, x: Array) -> Array:
+        # Likelihood times prior over posterior, which is the same at all probabilities. At the
+        # posterior mean, the large terms of the three have one sign.
+        a, x = jnp.broadcast_arrays(
+            proportions.with_total(self.concentration), proportions.with_total(x)
+        )
+        probs = jax.lax.stop_gradient((a + x) / (a + x)[..., -1:])
+        counts = jnp.stack([x, a, a + x])
+        likelihood, prior, posterior = special.log_poisson(counts, counts[..., -1:] * probs)
+        return proportions.less_total(likelihood + (prior - posterior) - jnp.log1p(x / a))
+
+    @property
+    def _probs(self) -> Array:
+        return self.concentration / self.concentration.sum(-1, keepdims=True)
+
+    @property
+    def _dispersion(self) -> Array:
+        n, total = self.total_count, self.concentration.sum(-1)
+        return n * ((n + total) / (1 + total))
+
+    def _mean(self) -> Array:
+        return self.total_count[..., None] * self._probs
+
+    def _variance(self) -> Array:
+        return self._dispersion[..., None] * proportions.one_hot_variance(self._probs)
+
+    def _covariance(self) -> Array:
+        return self._dispersion[..., None, None] * proportions.one_hot_covariance(self._probs)
+
+    def _entropy(self) -> Array:
+        # Independent negative binomials, given their sum. Each count alone is beta-binomial.
+        a, n = self.concentration, self.total_count[..., None]
+        total, others = a.sum(-1, keepdims=True), proportions.sum_of_others(a)
+        logits = jax.lax.stop_gradient(special.log_ratio(n, total))
+        each, whole = (NegativeBinomial(r, logits=logits, validate_args=False) for r in (a, total))
+        counts = BetaBinomial(a, jnp.maximum(others, 1e-30 * a), n, validate_args=False)
+        terms = counts._expect(lambda count, *_: each._log_prob(count))
+        return whole._log_prob(n)[..., 0] - terms.sum(-1)

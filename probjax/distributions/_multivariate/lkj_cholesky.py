@@ -1,0 +1,96 @@
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax import samplers, special
+from probjax._checks import Shape, check_count
+from probjax._pytree import static
+from probjax.constraints import corr_cholesky, positive
+from probjax.distributions._base.batched import Param, param
+from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._multivariate.matrices import diagonal_matrix
+
+
+class LKJCholesky(Distribution):
+    """The Cholesky factor of a correlation matrix of density ``det^(concentration - 1)``, scaled.
+
+    The factor's density is over its entries below the diagonal. The mode is NaN for a
+    ``concentration`` below 1.
+    """
+
+    dim: int = static()
+    concentration: Param = param(positive, default=1.0)
+    support = corr_cholesky
+
+    def __post_init__(self) -> None:
+        check_count(self.dim, "dim", "LKJCholesky")
+        super().__post_init__()
+
+    @property
+    def event_shape(self) -> Shape:
+        return (self.dim, self.dim)
+
+    @property
+    def _shapes(self) -> tuple[Array, Array]:
+        """Rows are independent. After the first, a squared diagonal entry is ``Beta(a, b)``."""
+        b = jnp.arange(1, self.dim, dtype=self.dtype) / 2
+        return self.concentration[..., None] + ((self.dim - 1) / 2 - b), b
+
+    @property
+    def _log_peak(self) -> Array:
+        a, b = self._shapes
+        return (special.lgamma_difference(a, b) - b * math.log(math.pi)).sum(-1)
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        first, second = jax.random.split(key)
+        log_y = samplers.log_gamma(first, self._shapes[0], (*shape[:-2], self.dim - 1))
+        log_y = jnp.maximum(log_y, 1.8 * math.log(jnp.finfo(self.dtype).tiny))
+        rows = jnp.tril(samplers.normal(second, shape, self.dtype), -1)
+        rows += _diagonal_after(1, math.sqrt(2) * jnp.exp(log_y / 2))
+        return rows / jnp.linalg.norm(rows, axis=-1, keepdims=True)
+
+    def _log_prob(self, x: Array) -> Array:
+        # A diagonal entry near 1 has lost the digits that the rest of its row still has.
+        rest = (jnp.tril(x, -1) ** 2).sum(-1)
+        near_one = jnp.log1p(-jnp.where(rest < 0.5, rest, 0))
+        log_square = jnp.where(rest < 0.5, near_one, 2 * jnp.log(jnp.linalg.diagonal(x)))
+        return self._log_peak + ((self._shapes[0] - 1) * log_square[..., 1:]).sum(-1)
+
+    def _diagonal_moments(self) -> tuple[Array, Array]:
+        """The mean square of each diagonal entry, and the log of its mean over the root of that."""
+        a, b = self._shapes
+        ends = jnp.stack([a, a + b])
+        # lgamma(x + 1/2) - lgamma(x) - log(x) / 2, which tends to -1/8x + 1/192x³.
+        remainder = special.stirling_error(ends + 0.5) - special.stirling_error(ends)
+        low, high = ends * special.log1pmx(0.5 / ends) + remainder
+        u, v = 1 / jnp.maximum(ends, 1)
+        series = -b * u * v * (1 / 8 - (u**2 + u * v + v**2) / 192)
+        return a / (a + b), jnp.where(a > 100, series, low - high)
+
+    def _mean(self) -> Array:
+        square, gap = self._diagonal_moments()
+        return _diagonal_after(1, jnp.sqrt(square) * jnp.exp(gap))
+
+    def _variance(self) -> Array:
+        square, gap = self._diagonal_moments()
+        below = jnp.tri(self.dim, k=-1, dtype=self.dtype)
+        spread = 1 / (2 * self.concentration[..., None, None] + (self.dim - 1))
+        return below * spread + _diagonal_after(0, -square * jnp.expm1(2 * gap))
+
+    def _covariance(self) -> Array:
+        # Rows are independent, and the sign of each entry below the diagonal is a fair coin.
+        flat = self._variance().reshape(*self.batch_shape, self.dim**2)
+        return diagonal_matrix(flat).reshape(self.batch_shape + self.event_shape * 2)
+
+    def _mode(self) -> Array:
+        return jnp.where(self.concentration[..., None, None] >= 1, jnp.eye(self.dim), jnp.nan)
+
+    def _entropy(self) -> Array:
+        a, b = self._shapes
+        return ((a - 1) * special.digamma_difference(a, b)).sum(-1) - self._log_peak
+
+
+def _diagonal_after(first: float, rest: Array) -> Array:
+    return diagonal_matrix(jnp.insert(rest, 0, first, -1))

@@ -1,0 +1,42 @@
+import jax.numpy as jnp
+from jax import Array
+
+from probjax import samplers
+from probjax._checks import Shape
+from probjax.constraints import independent, positive
+from probjax.distributions._base.arithmetic import divide
+from probjax.distributions._base.batched import Param, param
+from probjax.distributions._multivariate.matrices import check_event_sizes, diagonal_matrix
+from probjax.distributions._multivariate.normal import MultivariateNormalBase
+
+
+class MultivariateNormalDiag(MultivariateNormalBase):
+    """A normal vector of independent entries, with standard deviations ``scale_diag``."""
+
+    scale_diag: Param = param(independent(positive, 1))
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_event_sizes(self, loc="n", scale_diag="n")
+
+    def _whiten(self, columns: Array) -> Array:
+        return divide(columns, self.scale_diag[..., None])
+
+    @property
+    def _half_log_det(self) -> Array:
+        return jnp.log(self.scale_diag).sum(-1)
+
+    def _read_tril(self) -> Array:
+        return diagonal_matrix(self.scale_diag)
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        return self.loc + self.scale_diag * samplers.normal(key, shape, self.dtype)
+
+    def _variance(self) -> Array:
+        return self.scale_diag**2
+
+    def _stddev(self) -> Array:
+        return self.scale_diag
+
+    def _covariance(self) -> Array:
+        return diagonal_matrix(self._variance())

@@ -1,0 +1,80 @@
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax import samplers, special
+from probjax._checks import Shape
+from probjax.constraints import lower_cholesky, real_vector
+from probjax.distributions._base import variates
+from probjax.distributions._base.batched import Param, param
+from probjax.distributions._continuous.degrees_of_freedom import Student
+from probjax.distributions._continuous.normal import HALF_LOG_2PI
+from probjax.distributions._multivariate.matrices import (
+    check_event_sizes,
+    gram,
+    log_det_lower,
+    matvec,
+)
+from probjax.special import solve_lower
+
+
+class MultivariateStudentT(Student):
+    """Density in proportion to ``(1 + |z|² / df)^(-(df + n) / 2)``; SciPy's ``multivariate_t``.
+
+    ``x`` is ``loc + scale_tril @ z``. An infinite ``df`` gives the normal distribution.
+    """
+
+    loc: Param = param(real_vector)
+    scale_tril: Param = param(lower_cholesky)
+    support = real_vector
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_event_sizes(self, loc="n", scale_tril="nn")
+
+    @property
+    def event_shape(self) -> Shape:
+        return self.loc.shape[-1:]
+
+    @property
+    def _log_peak(self) -> Array:
+        a, half = self._finite_df / 2, self.event_shape[0] / 2
+        excess = self._unless_normal(special.lgamma_difference(a, half) - half * jnp.log(a), 0)
+        return excess - 2 * half * HALF_LOG_2PI - log_det_lower(self.scale_tril)
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        (first, second), a = jax.random.split(key), self._finite_df / 2
+        log_size = self._unless_normal(-variates.log_unit_gamma(first, a, shape[:-1]), 0) / 2
+        size = jnp.exp(jnp.minimum(log_size, 0.8 * math.log(jnp.finfo(a.dtype).max)))
+        z = size[..., None] * samplers.normal(second, shape, self.dtype)
+        return self.loc + matvec(jnp.tril(self.scale_tril), z)
+
+    def _log_prob(self, x: Array) -> Array:
+        df, z = self._finite_df, solve_lower(self.scale_tril, (x - self.loc)[..., None])[..., 0]
+        # The largest entry is taken out of the logarithm, since its square may overflow.
+        w = z / jnp.sqrt(df)[..., None]
+        size = jax.lax.stop_gradient(jnp.abs(w).max(-1, initial=1))
+        rest = ((w / size[..., None]) ** 2).sum(-1) + ((1 / size) ** 2 - 1)
+        heavy = (df + x.shape[-1]) * (jnp.log(size) + jnp.log1p(rest) / 2)
+        light = (jnp.where(self.df[..., None] == jnp.inf, z, 0) ** 2).sum(-1) / 2
+        return self._log_peak - self._unless_normal(heavy, light)
+
+    def _mean(self) -> Array:
+        return jnp.where(self.df[..., None] > 1, self.loc, jnp.nan)
+
+    def _variance(self) -> Array:
+        return self._second_moment((jnp.tril(self.scale_tril) ** 2).sum(-1))
+
+    def _covariance(self) -> Array:
+        diverging = jnp.where(jnp.eye(self.event_shape[0], dtype=bool), jnp.inf, jnp.nan)
+        return self._second_moment(gram(jnp.tril(self.scale_tril)), diverging)
+
+    def _mode(self) -> Array:
+        return self.loc
+
+    def _entropy(self) -> Array:
+        a, half = self._finite_df / 2, self.event_shape[0] / 2
+        mean_decay = (a + half) * special.digamma_difference(a, half)
+        return self._unless_normal(mean_decay, half) - self._log_peak

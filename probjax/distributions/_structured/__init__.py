@@ -1,0 +1,1 @@
+"""Distributions over pytrees of values."""

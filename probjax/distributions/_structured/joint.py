@@ -1,0 +1,110 @@
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from probjax._checks import as_key
+from probjax.distributions._base.distribution import Distribution, check_distribution_type
+from probjax.distributions._combinators.composite import Collection, is_distribution
+
+
+class Joint(Collection):
+    """Independent distributions in a pytree, whose values are pytrees of the same structure.
+
+    Batch shapes are broadcast together. ``log_prob`` and ``entropy`` are sums over the parts; the
+    moments, ``event_shape``, ``dtype`` and ``support`` are pytrees.
+
+    >>> from probjax import Exponential, Normal
+    >>> d = Joint({"loc": Normal(), "scale": Exponential(2.0)})
+    >>> float(d.mean()["scale"])
+    0.5
+    """
+
+    parts: Any
+
+    def __post_init__(self) -> None:
+        found = jax.tree.leaves_with_path(self.parts, is_leaf=is_distribution)
+        if not found:
+            raise ValueError(f"Joint: parts must hold a distribution, got {self.parts!r}")
+        for path, part in found:
+            check_distribution_type(part, f"Joint: parts{jax.tree_util.keystr(path)}")
+        super().__post_init__()
+
+    def _flatten(self) -> tuple[list[Distribution], Any]:
+        parts, structure = jax.tree.flatten(self.parts, is_leaf=is_distribution)
+        if self.validate_args is not None:
+            parts = [part._replace(validate_args=self.validate_args) for part in parts]
+        return parts, structure
+
+    def _each(self, read: Any) -> Any:
+        parts, structure = self._flatten()
+        return structure.unflatten(map(read, parts))
+
+    @property
+    def event_shape(self) -> Any:
+        return self._each(operator.attrgetter("event_shape"))
+
+    @property
+    def dtype(self) -> Any:
+        return self._each(operator.attrgetter("dtype"))
+
+    @property
+    def support(self) -> Any:
+        return self._each(operator.attrgetter("support"))
+
+    @property
+    def has_grad(self) -> bool:
+        return all(part.has_grad for part in self._flatten()[0])
+
+    def _draws(self, method: str, key: Array, shape: int | Sequence[int]) -> tuple[list[Any], Any]:
+        parts, structure = self._flatten()
+        keys = jax.random.split(as_key(key, f"Joint.{method}"), len(parts))
+        return [getattr(d, method)(k, shape) for d, k in zip(parts, keys, strict=True)], structure
+
+    def sample(self, key: Array, shape: int | Sequence[int] = ()) -> Any:
+        draws, structure = self._draws("sample", key, shape)
+        return structure.unflatten(draws)
+
+    def sample_and_log_prob(self, key: Array, shape: int | Sequence[int] = ()) -> tuple[Any, Array]:
+        pairs, structure = self._draws("sample_and_log_prob", key, shape)
+        draws, log_probs = zip(*pairs, strict=True)
+        return structure.unflatten(draws), functools.reduce(jnp.add, log_probs)
+
+    def log_prob(self, x: Any) -> Array:
+        parts, structure = self._flatten()
+        try:
+            values = structure.flatten_up_to(x)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"Joint: value must have the structure {structure}: {error}") from None
+        return functools.reduce(
+            jnp.add, (d.log_prob(v) for d, v in zip(parts, values, strict=True))
+        )
+
+    def prob(self, x: Any) -> Array:
+        return jnp.exp(self.log_prob(x))
+
+    def mean(self) -> Any:
+        return self._each(operator.methodcaller("mean"))
+
+    def variance(self) -> Any:
+        return self._each(operator.methodcaller("variance"))
+
+    def stddev(self) -> Any:
+        return self._each(operator.methodcaller("stddev"))
+
+    def covariance(self) -> Any:
+        """The covariance within each part; between parts it is 0."""
+        return self._each(operator.methodcaller("covariance"))
+
+    def mode(self) -> Any:
+        return self._each(operator.methodcaller("mode"))
+
+    def _entropy(self) -> Array:
+        return functools.reduce(jnp.add, (part.entropy() for part in self._flatten()[0]))
+
+    def _value(self, *args: Any, **kwargs: Any) -> Array:
+        raise self._no_formula("a CDF or quantiles: its values are pytrees")

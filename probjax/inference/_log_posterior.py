@@ -1,0 +1,123 @@
+"""The posterior that variational training approximates, as a function for a sampler."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+
+from probjax._targets import match_targets
+from probjax.data import as_arrays, unpack
+from probjax.losses import for_each_row, is_kl, is_per_dataset
+from probjax.nn import (
+    Bayesian,
+    Ensemble,
+    at_weights,
+    bayesian_blocks,
+    bayesianize,
+    copy_of,
+    holds_ensemble,
+    posterior_means,
+)
+from probjax.prediction import (
+    Likelihood,
+    apply_likelihood,
+    check_likelihood,
+    check_model,
+    run_model,
+)
+
+_NAME = "log_posterior"
+
+
+def log_posterior(model: nnx.Module, data: Any, likelihood: Likelihood) -> "LogPosterior":
+    """``log p(y | x, weights) + log p(weights)``, as a pure function of a dictionary of weights.
+
+    It is summed over all the rows, in evaluation mode. Losses that the model adds, other than its
+    KL, are subtracted, so this is the density that ``elbo`` fits a posterior to.
+
+    >>> import probjax as pj
+    >>> model = bayesianize(lambda w, x: w["slope"] * x, params={"slope": 0.0})
+    >>> f = log_posterior(model, (jnp.ones(3), jnp.full(3, 2.0)), pj.Normal)
+    >>> float(jax.grad(f)(f.position)["params/slope"])
+    6.0
+
+    Args:
+        model: Its Bayesian blocks say which weights are random and what their priors are; other
+            parameters stay as they are. A plain model is taken as ``bayesianize(model)``.
+        data: A pair ``(x, y)``.
+        likelihood: A function from the model's output to the distribution of ``y``.
+    """
+    check_model(model, _NAME)
+    check_likelihood(likelihood, _NAME)
+    if holds_ensemble(model):
+        raise TypeError(f"{_NAME}: model must be one model, got an Ensemble. Pass ensemble[0]")
+    is_bayesian = any(isinstance(module, Bayesian) for _, module in nnx.iter_modules(model))
+    unpack(data, _NAME, "data")
+    x, y = as_arrays(tuple(data), "data")[0]
+    f = LogPosterior(copy_of(model) if is_bayesian else bayesianize(model), x, y, likelihood)
+    jax.eval_shape(f, f.position)  # Faults show here, and not in the depths of a sampler.
+    return f
+
+
+class LogPosterior:
+    """The function that ``log_posterior`` returns.
+
+    Attributes:
+        position: The model's posterior means, by name: an argument to start from.
+    """
+
+    def __init__(self, model: nnx.Module, x: Any, y: Any, likelihood: Likelihood) -> None:
+        self._model, self._x, self._y, self._likelihood = model, x, y, likelihood
+        self.position = posterior_means(model, _NAME)
+        self._shapes = {name: w.shape for name, w in self.position.items()}
+
+    def __call__(self, weights: Mapping[str, Array]) -> Array:
+        """The unnormalised log-density at ``weights``, which are shaped like ``position``."""
+        self._check(weights, (), "weights")
+        model, x = at_weights(self._model, weights, _NAME), jax.tree.map(jnp.asarray, self._x)
+        output, losses = run_model(model, x, jax.random.key(0))
+        distribution = apply_likelihood(self._likelihood, output)
+        total = distribution.log_prob(match_targets(distribution, self._y, _NAME)).sum()
+        for prefix, block in bayesian_blocks(model, _NAME).items():
+            total += sum(p.log_prob(weights[prefix + n]).sum() for n, p in block.prior().items())
+        for name, loss in losses.items():
+            if is_kl(name) and not is_per_dataset(name):
+                raise ValueError(
+                    f"{_NAME}: model must have no latent variables, whose likelihood has no closed "
+                    f"form, got one that reports the loss {name!r}"
+                )
+            if not is_per_dataset(name):
+                total -= len(self._y) * for_each_row(loss, len(self._y)).mean()
+            elif name.rpartition("/")[2] != "weight_kl":
+                total -= loss
+        return total
+
+    def ensemble(self, draws: Mapping[str, Array]) -> Ensemble:
+        """A model for ``predict``, with a member for each row of a sampler's stacked ``draws``.
+
+        Args:
+            draws: Like ``position``, with one more leading axis. Join several chains along it.
+        """
+        leaves = jax.tree.leaves(draws)
+        self._check(draws, jnp.shape(leaves[0])[:1] or (1,) if leaves else (1,), "draws")
+
+        def member(weights: Mapping[str, Array]) -> nnx.Module:
+            model = at_weights(self._model, weights, _NAME)
+            return model.mean_model() if isinstance(model, Bayesian) else model
+
+        graphdef = nnx.graphdef(member(self.position))
+        stacked = jax.vmap(lambda weights: nnx.state(member(weights)))(dict(draws))
+        return Ensemble._of_stacked(nnx.merge(graphdef, stacked))
+
+    def _check(self, weights: Any, leading: tuple[int, ...], name: str) -> None:
+        wanted = {n: leading + shape for n, shape in self._shapes.items()}
+        got: Any = type(weights).__name__
+        if isinstance(weights, Mapping):
+            got = {n: jnp.shape(w) for n, w in weights.items()}
+        if got != wanted:
+            raise ValueError(
+                f"{_NAME}: {name} must be a dictionary of arrays shaped {wanted}, got {got}"
+            )

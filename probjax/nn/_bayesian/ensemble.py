@@ -1,0 +1,221 @@
+"""Several models of one architecture, held as one."""
+
+import dataclasses
+import functools
+import inspect
+import operator
+import types
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+
+from probjax._checks import as_key, is_traced
+from probjax.losses import Losses
+from probjax.nn._network.blueprint import leaves_of
+from probjax.nn._network.collect import call_layer
+from probjax.nn._network.graph_module import GraphModule
+from probjax.nn._network.signature import signature_of, takes_key, with_key
+from probjax.nn._network.state import seeded, track_updates, variables_of, write
+
+
+class Ensemble(GraphModule):
+    """A deep ensemble (Lakshminarayanan, Pritzel and Blundell 2017): equal belief in each member.
+
+    ``elbo`` trains all the members at once, each on its own loss, and ``predict`` pools them all.
+    A direct call runs one member, drawn by the key, as a Bayesian model runs one set of weights.
+
+    >>> ensemble = Ensemble(nnx.Linear(3, 2, rngs=nnx.Rngs(seed)) for seed in range(5))
+    >>> ensemble.map(lambda member: member(jnp.ones((8, 3)))).shape
+    (5, 8, 2)
+
+    Args:
+        models: Plain or stochastic modules that differ only in their arrays. They are copied.
+            Give them different seeds. ``len``, indexing and iteration give them back.
+        vectorize: Whether ``map`` uses ``vmap`` or a compiled loop. By default ``vmap``, except for
+            convolutions on a CPU, which it makes slower.
+
+    Attributes:
+        members: One module, in which every array has a leading axis that runs over the members.
+    """
+
+    def __init__(self, models: Iterable[nnx.Module], *, vectorize: bool | None = None) -> None:
+        if isinstance(models, nnx.Module) or not isinstance(models, Iterable):
+            raise TypeError(
+                f"Ensemble: models must be a list of NNX modules, got a {type(models).__name__}"
+            )
+        models = list(models)
+        _check_members(models)
+        columns = zip(*(jax.tree.leaves(nnx.state(model)) for model in models), strict=True)
+        graphdef, state = nnx.split(models[0])
+        stacked = jax.tree.unflatten(jax.tree.structure(state), map(jnp.stack, columns))
+        self.members = nnx.merge(graphdef, stacked)
+        self.vectorize = vectorize
+        if _are_clones(models):
+            warnings.warn(
+                f"Ensemble: all {len(models)} models have the same weights and draw nothing, so "
+                "they will never disagree. Build each from a seed of its own",
+                stacklevel=2,
+            )
+
+    @classmethod
+    def _of_stacked(cls, members: nnx.Module, vectorize: bool | None = None) -> "Ensemble":
+        ensemble = cls([_select(members, 0)], vectorize=vectorize)
+        ensemble.members = members
+        return ensemble
+
+    def map(self, f: Callable[..., Any], *args: Any) -> Any:
+        """``f(member, *its rows of args)`` for each member, stacked.
+
+        What ``f`` does to a member's statistics, as by a call in training mode, is kept.
+
+        Args:
+            f: Is traced once, so it cannot look at values in Python.
+            args: Pytrees of arrays with a row for each member. What all members share, ``f`` should
+                close over.
+        """
+        graphdef, state = nnx.split(self.members)
+        paths: list[tuple[Any, ...]] = []
+
+        def one(inputs: tuple[nnx.State, tuple[Any, ...]]) -> tuple[Any, list[Any]]:
+            member = nnx.merge(graphdef, inputs[0], copy=True)
+            changes = track_updates(member)
+            result, changed = f(member, *inputs[1]), changes()
+            paths[:] = changed
+            return result, list(changed.values())
+
+        each = jax.vmap(one) if self._vectorized() else functools.partial(jax.lax.map, one)
+        results, changed = each((state, args))
+        write(self.members, dict(zip(paths, changed, strict=True)))
+        return results
+
+    def __call__(self, *args: Any, key: Array, **kwargs: Any) -> tuple[Any, Losses]:
+        """The output and losses of one member, drawn at random."""
+        choice_key, stream_key, key = jax.random.split(as_key(key, "an Ensemble"), 3)
+        index = jax.random.randint(choice_key, (), 0, len(self))
+        member, stacked = _select(self.members, index), variables_of(self.members)
+        changes = track_updates(member)
+        with seeded(member, stream_key) as stand_in:
+            result = call_layer(stand_in, args, key, **kwargs)
+        updates = {
+            path: jax.tree.map(lambda old, new: old.at[index].set(new), stacked[path], variable)
+            for path, variable in changes().items()
+            if len(jax.tree.leaves(stacked.get(path)))
+            == len(jax.tree.leaves(variable))  # Not `sow`.
+        }
+        write(self.members, updates)
+        return result
+
+    def __len__(self) -> int:
+        return len(jax.tree.leaves(nnx.state(self.members))[0])
+
+    def __getitem__(self, index: int) -> Any:
+        """A copy of one member."""
+        if not -len(self) <= operator.index(index) < len(self):
+            raise IndexError(f"Ensemble has {len(self)} members, got index {index}")
+        return _select(self.members, index)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[i] for i in range(len(self)))
+
+    @property
+    def _call_signature(self) -> inspect.Signature:
+        return with_key(signature_of(self.members))
+
+    def _refuse_moments(self, *args: Any) -> NoReturn:
+        raise ValueError(
+            "moments: an Ensemble must be the outermost module, got one inside another. "
+            "Make an ensemble of whole models"
+        )
+
+    # What a container's `moments` asks of each block with random weights.
+    _weight_moments = _pin = _refuse_moments
+
+    def _vectorized(self) -> bool:
+        if self.vectorize is not None:
+            return self.vectorize
+        # Mapped over its kernel, a convolution becomes a grouped one.
+        params = jax.tree.leaves(nnx.state(self.members, nnx.Param))
+        return jax.default_backend() != "cpu" or all(x.ndim <= 3 for x in params)
+
+    def __repr__(self) -> str:
+        return f"Ensemble({len(self)} of {type(self.members).__name__})"
+
+    __str__ = __repr__
+
+
+def holds_ensemble(model: Any) -> bool:
+    """Whether ``model`` is an ensemble, or has one inside."""
+    modules = nnx.iter_modules(model) if isinstance(model, nnx.Module) else ()
+    return any(isinstance(module, Ensemble) for _, module in modules)
+
+
+def _select(members: nnx.Module, index: int | Array) -> Any:
+    graphdef, state = nnx.split(members)
+    return nnx.merge(graphdef, jax.tree.map(lambda x: jnp.asarray(x)[index], state))
+
+
+def _check_members(models: list[Any]) -> None:
+    for i, model in enumerate(models):
+        if not isinstance(model, nnx.Module) or isinstance(model, Ensemble):
+            raise TypeError(
+                f"Ensemble: models[{i}] must be an NNX module other than an Ensemble, "
+                f"got {type(model).__name__}"
+            )
+    if not models or not (first := _layout(models[0])):
+        raise ValueError(f"Ensemble: models must hold a module with arrays, got {models}")
+    for i, model in enumerate(models[1:], 1):
+        own = _layout(model)
+        if name := next((n for n in first | own if first.get(n) != own.get(n)), None):
+            raise ValueError(
+                f"Ensemble: models must have arrays of the same shapes, but {name!r} is "
+                f"{first.get(name, 'absent')} in models[0] and {own.get(name, 'absent')} in "
+                f"models[{i}]"
+            )
+        if not _alike(nnx.graphdef(models[0]), nnx.graphdef(model)):
+            raise ValueError(
+                f"Ensemble: models must differ only in their arrays, but models[{i}] has other "
+                "layers, functions or settings than models[0], or is in another mode"
+            )
+
+
+def _are_clones(models: list[Any]) -> bool:
+    """Whether training would keep the models equal, as it does those of ``[model] * 5``."""
+    first, *others = (nnx.state(model) for model in models)
+    if not others or is_traced((first, others)):
+        return False
+    if takes_key(models[0]) or jax.tree.leaves(nnx.state(models[0], nnx.RngState)):
+        return False
+    return all(_alike(jax.tree.leaves(first), jax.tree.leaves(other)) for other in others)
+
+
+def _layout(model: nnx.Module) -> dict[str, str]:
+    kinds = {leaf.name: jax.typeof(leaf.value) for leaf in leaves_of(variables_of(model))}
+    return {name: f"{kind.dtype}{list(kind.shape)}" for name, kind in kinds.items()}
+
+
+def _alike(a: Any, b: Any) -> bool:
+    """Equality, under which two runs of one ``lambda`` expression give the same function."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    if isinstance(a, list | tuple):
+        return len(a) == len(b) and all(map(_alike, a, b))
+    if (parts := _parts(a)) is not None:
+        return _alike(parts, _parts(b))
+    return bool(np.array_equal(a, b) if hasattr(a, "__array__") else a == b)
+
+
+def _parts(x: Any) -> list[Any] | None:
+    if isinstance(x, types.FunctionType):
+        cells = [cell.cell_contents for cell in x.__closure__ or ()]
+        return [x.__code__, x.__defaults__, x.__kwdefaults__, [c for c in cells if c is not x]]
+    if isinstance(x, functools.partial):
+        return [x.func, x.args, x.keywords]
+    if dataclasses.is_dataclass(x) and not isinstance(x, type):
+        return [getattr(x, field.name) for field in dataclasses.fields(x) if field.compare]
+    return list(x.items()) if isinstance(x, Mapping) else None

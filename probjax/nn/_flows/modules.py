@@ -1,0 +1,224 @@
+"""Normalising flows: modules that make a bijector, and a distribution over a base."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+
+from probjax._checks import check_callable, check_choice, check_count
+from probjax.bijectors import Affine, Bijector, Compose, check_bijector_type
+from probjax.distributions import (
+    Distribution,
+    Normal,
+    TransformedDistribution,
+    Values,
+    as_array,
+    check_array_valued,
+)
+from probjax.nn._bayesian.module import Fixed
+from probjax.nn._flows.distribution import FlowDistribution
+from probjax.nn._flows.layers import (
+    AutoregressiveLayers,
+    CouplingLayers,
+    Layers,
+    Network,
+    outputs_per_entry,
+)
+from probjax.nn._layers.distribution_source import distribution_from, hold
+
+
+class Flow(nnx.Module):
+    """What the flows share. Each starts as the identity, and ends in a trained shift and scale.
+
+    Args:
+        features: The size of the vectors that it maps.
+        transform: The map of one entry: affine, or a rational-quadratic spline.
+        condition_features: The size of a condition, or 0 for none.
+        num_layers: They are scanned over, so compile time does not depend on it.
+        hidden: The widths of each layer's perceptron.
+        activation: That of the perceptrons.
+        num_bins: Of a spline.
+        bound: A spline acts on ``[-bound, bound]``, and is the identity outside.
+        base: A distribution of vectors or of their entries, or a module that gives one and is then
+            trained too. By default the standard normal.
+        final: A fixed bijector to apply last, such as ``Affine(mean, std)`` of the data or
+            ``biject_to(support)``.
+        rngs: For the initial weights.
+    """
+
+    _layers: ClassVar[type[Layers]]
+    _forward_draws: ClassVar[bool] = False  # Else the layers' cheap direction is the density's.
+
+    def __init__(
+        self,
+        features: int,
+        *,
+        transform: Literal["affine", "spline"] = "affine",
+        condition_features: int = 0,
+        num_layers: int = 8,
+        hidden: Sequence[int] = (64, 64),
+        activation: Callable[[Array], Array] = jax.nn.relu,
+        num_bins: int = 8,
+        bound: float = 4.0,
+        base: Distribution | Callable[[], Distribution] | None = None,
+        final: Bijector | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        name = type(self).__name__
+        if type(self) is Flow:
+            raise TypeError("Flow is the base of the flows: make one such as CouplingFlow")
+        self.features = check_count(features, "features", name)
+        self.condition_features = check_count(condition_features, "condition_features", name, 0)
+        self.num_layers = check_count(num_layers, "num_layers", name)
+        check_choice(transform, ("affine", "spline"), "transform", name)
+        num_bins = check_count(num_bins, "num_bins", name, minimum=2)
+        self.num_bins = num_bins if transform == "spline" else None
+        if not (isinstance(bound, int | float | np.floating) and 0 < bound < math.inf):
+            raise ValueError(f"{name}: bound must be a positive, finite number, got {bound!r}")
+        self.bound = float(bound)
+        if not isinstance(hidden, Sequence):
+            raise TypeError(f"{name}: hidden must be widths such as (64, 64), got {hidden!r}")
+        self.hidden = tuple(check_count(width, "each of hidden", name) for width in hidden)
+        check_callable(f"{name}: activation", activation)
+        if isinstance(activation, nnx.Module):
+            raise TypeError(f"{name}: activation must be a plain function, got a module")
+        self.activation = activation
+        self.base_source = None if base is None else hold(base, f"{name}: base")
+        if final is not None:
+            check_bijector_type(final, f"{name}: final")
+        self.final = None if final is None else Fixed(final)
+        if not isinstance(rngs, nnx.Rngs):
+            raise TypeError(f"{name}: rngs must be such as nnx.Rngs(0), got {rngs!r}")
+        self._create_weights(rngs)
+        if base is not None or final is not None:  # Whatever does not fit raises now.
+            condition = np.zeros(condition_features) if condition_features else None
+            jax.eval_shape(self.distribution, condition)
+
+    def _create_weights(self, rngs: nnx.Rngs) -> None:
+        inputs, entries = self._layers.sizes(self.features)
+        sizes = [inputs, *self.hidden, entries * outputs_per_entry(self.num_bins)]
+        sizes[0] += self.condition_features
+        kernels, biases = _initial_weights(rngs.params(), self.num_layers, tuple(sizes))
+        self.condition_kernel = nnx.Param(kernels[0][:, inputs:]) if sizes[0] > inputs else None
+        self.kernels = nnx.List(map(nnx.Param, [kernels[0][:, :inputs], *kernels[1:]]))
+        self.biases = nnx.List(map(nnx.Param, biases))
+        self.shift = nnx.Param(jnp.zeros(self.features))
+        self.log_scale = nnx.Param(jnp.zeros(self.features))
+
+    def bijector(self, condition: Values | None = None) -> Bijector:
+        """The map from the base's values to the data. Leading axes of ``condition`` are a batch."""
+        kernels = tuple(kernel.get_value() for kernel in self.kernels)
+        biases = tuple(bias.get_value() for bias in self.biases)
+        extra = None if self.condition_kernel is None else self.condition_kernel.get_value()
+        network = Network(kernels, biases, extra, self.activation)
+        layers = self._layers(
+            network, self._checked(condition), self.features, self.num_bins, self.bound
+        )
+        steps = [
+            layers if self._forward_draws else layers.inv,
+            Affine(self.shift.get_value(), jnp.exp(self.log_scale.get_value())),
+        ]
+        if self.final is not None:
+            steps.append(jax.lax.stop_gradient(self.final.get_value()))
+        return Compose(steps)
+
+    def distribution(self, condition: Values | None = None) -> TransformedDistribution:
+        """The base under ``bijector(condition)``."""
+        return FlowDistribution(self.base(), self.bijector(condition))
+
+    def base(self) -> Distribution:
+        """The distribution of the bijector's inputs."""
+        name, shape = type(self).__name__, (self.features,)
+        if self.base_source is None:
+            return Normal(jnp.zeros(shape, self.shift.get_value().dtype), 1.0)
+        d = distribution_from(self.base_source, f"{name}: base")
+        check_array_valued(d, f"{name}: base")
+        if (own := d.batch_shape + d.event_shape) not in ((), shape):
+            raise ValueError(f"{name}: base must have samples of shape {shape} or (), got {own}")
+        return d if own else d.broadcast_to(shape)
+
+    def __call__(self, condition: Values | None = None) -> TransformedDistribution:
+        """``distribution(condition)``."""
+        return self.distribution(condition)
+
+    def _checked(self, condition: Values | None) -> Array | None:
+        subject, size = f"{type(self).__name__}: condition", self.condition_features
+        if condition is None and not size:
+            return None
+        if condition is None:
+            raise ValueError(f"{subject} must be given, since condition_features is {size}")
+        c = as_array(condition, subject)
+        if not size:
+            raise ValueError(
+                f"{subject} must be None, since condition_features is 0, got shape {c.shape}"
+            )
+        if c.shape[-1:] != (size,):
+            raise ValueError(f"{subject} must end in an axis of size {size}, got shape {c.shape}")
+        return c.astype(jnp.result_type(c, float))
+
+    def __repr__(self) -> str:
+        count = sum(map(np.size, jax.tree.leaves(nnx.state(self, nnx.Param))))
+        kind = "affine" if self.num_bins is None else "spline"
+        return (
+            f"{type(self).__name__}({self.features} features, {self.num_layers} {kind} layers, "
+            f"{count:,} parameters)"
+        )
+
+    __str__ = __repr__
+
+
+class CouplingFlow(Flow):
+    """Half of the entries choose the map of the others. Densities and draws take one pass each.
+
+    Dinh and others (2017), "Density estimation using Real NVP"; with splines, Durkan and others
+    (2019), "Neural Spline Flows". ``Flow`` lists the arguments.
+
+    >>> flow = CouplingFlow(3, condition_features=2, num_layers=2, rngs=nnx.Rngs(0))
+    >>> d = flow.distribution(np.ones((5, 2)))
+    >>> d.batch_shape, d.event_shape
+    ((5,), (3,))
+    """
+
+    _layers = CouplingLayers
+
+
+class MaskedAutoregressiveFlow(Flow):
+    """A density takes one pass, and a draw one for each entry: for fitting data.
+
+    Papamakarios and others (2017), "Masked Autoregressive Flow for Density Estimation". ``Flow``
+    lists the arguments.
+    """
+
+    _layers = AutoregressiveLayers
+
+
+class InverseAutoregressiveFlow(Flow):
+    """A draw and its density take one pass, another density one for each entry: for posteriors.
+
+    Kingma and others (2016), "Improved Variational Inference with Inverse Autoregressive Flow".
+    ``Flow`` lists the arguments.
+    """
+
+    _layers = AutoregressiveLayers
+    _forward_draws = True
+
+
+@jax.jit(static_argnums=(1, 2))
+def _initial_weights(
+    key: Array, num_layers: int, sizes: tuple[int, ...]
+) -> tuple[list[Array], list[Array]]:
+    """Uniform within one over the root of the fan-in, and zeros in the last layer."""
+    kernels, biases = [], []
+    for i, (inputs, outputs) in enumerate(itertools.pairwise(sizes)):
+        limit = 0 if i == len(sizes) - 2 else max(inputs, 1) ** -0.5
+        shape = (num_layers, inputs + 1, outputs)
+        both = jax.random.uniform(jax.random.fold_in(key, i), shape, float, -limit, limit)
+        kernels.append(both[:, :-1])
+        biases.append(both[:, -1])
+    return kernels, biases

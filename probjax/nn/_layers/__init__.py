@@ -1,0 +1,1 @@
+"""Containers, latent layers, pooling, and wrappers around the weights of a model."""

@@ -1,0 +1,109 @@
+"""NNX modules around the other ways to write a model, so that one mechanism serves all."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen, nnx
+
+from probjax.nn._network.signature import mode_flags, open_parameters, signature_of
+
+
+def as_nnx(model: Any, params: Any) -> nnx.Module:
+    """``model`` as an NNX module, holding ``params`` if it does not hold its own."""
+    if isinstance(model, nnx.Module):
+        if params is not None:
+            raise ValueError("bayesianize: an NNX module holds its parameters; leave params out")
+        return model
+    if not callable(model) or isinstance(model, type):
+        raise TypeError(
+            "bayesianize: model must be an NNX module, a Linen module or a function "
+            f"apply(params, x), got {model!r}"
+        )
+    if params is None:
+        raise ValueError(
+            "bayesianize: a Linen module or a function needs its parameters, as in "
+            "bayesianize(model, params=params), got params=None"
+        )
+    return LinenModel(model, params) if isinstance(model, linen.Module) else Applied(model, params)
+
+
+class Applied(nnx.Module):
+    """``apply(params, x)`` with its parameters bound. ``variables`` gives them back."""
+
+    def __init__(self, apply: Callable[..., Any], params: Any) -> None:
+        self.apply = apply
+        self.params = nnx.data(_wrap(nnx.Param, params))
+
+    @property
+    def variables(self) -> Any:
+        return _unwrap(self.params)
+
+    @property
+    def _call_signature(self) -> inspect.Signature:
+        return signature_of(jax.tree_util.Partial(self.apply, None))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.apply(self.variables, *args, **kwargs)
+
+
+class LinenModel(nnx.Module):
+    """A Linen module with its variables bound. ``variables`` gives them back, for ``apply``."""
+
+    def __init__(self, module: linen.Module, variables: Mapping[str, Any]) -> None:
+        if "params" not in variables:
+            variables = {"params": variables}
+        self.module = module
+        self.params = nnx.data(_wrap(nnx.Param, variables["params"]))
+        others = {name: tree for name, tree in variables.items() if name != "params"}
+        self.collections = nnx.data(_wrap(nnx.BatchStat, others))
+        self.rngs = nnx.Rngs(0)
+        self.deterministic: bool | None = None  # Until set, the module's own defaults hold.
+
+    @property
+    def variables(self) -> dict[str, Any]:
+        return {"params": _unwrap(self.params), **_unwrap(self.collections)}
+
+    @property
+    def _call_signature(self) -> inspect.Signature:
+        return signature_of(self.module.__call__)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # Linen has no modes. By custom they are arguments of `__call__`, or fields.
+        module, flags = self.module, mode_flags(bool(self.deterministic))
+        unfilled = open_parameters(self, args, kwargs)
+        for name in flags.keys() & unfilled.keys():
+            if self.deterministic is not None or unfilled[name].default is inspect.Parameter.empty:
+                kwargs[name] = flags[name]
+        if self.deterministic is not None:
+            fields = {field.name for field in dataclasses.fields(module)}
+            modes: dict[str, Any] = {n: flags[n] for n in flags.keys() & fields - kwargs.keys()}
+            module = module.clone(**modes)
+        # Linen draws from "params" for any stream that it is not given, dropout's too.
+        streams, mutable = {"params": self.rngs()}, list(self.collections)
+        output, updated = module.apply(
+            self.variables, *args, **kwargs, rngs=streams, mutable=mutable
+        )
+        for name, tree in self.collections.items():
+            held, values = jax.tree.leaves(tree, _is_variable), jax.tree.leaves(updated[name])
+            if not self.deterministic and len(held) == len(
+                values
+            ):  # `sow` appends: a log, no state.
+                for variable, value in zip(held, values, strict=True):
+                    variable.set_value(value)
+        return output
+
+
+def _is_variable(x: Any) -> bool:
+    return isinstance(x, nnx.Variable)
+
+
+def _wrap(kind: type[nnx.Variable], tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: kind(jnp.asarray(leaf)), tree)
+
+
+def _unwrap(tree: Any) -> Any:
+    return jax.tree.map(lambda variable: variable.get_value(), tree, is_leaf=_is_variable)

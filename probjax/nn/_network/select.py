@@ -1,0 +1,66 @@
+"""Chooses which parameters of a model become random, or are transformed or penalised."""
+
+import fnmatch
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
+
+from flax import nnx
+
+from probjax.nn._network.blueprint import Leaf
+from probjax.nn._network.state import variables_of
+
+_Path: TypeAlias = tuple[Any, ...]
+
+
+def choose(
+    model: nnx.Module, candidates: list[Leaf], select: Any, caller: str = "bayesianize"
+) -> list[Leaf]:
+    """The candidates that ``select`` picks. An item that picks none is a typo, and raises."""
+    shared = nnx.find_duplicates(model)
+    names: set[str] = set()
+    for item in select if isinstance(select, list | tuple) and select else [select]:
+        test = _test(item, caller)
+        picked = {
+            leaf.name
+            for leaf in candidates
+            if any(test(path, leaf.variable) for path in _aliases(leaf.path, shared))
+        }
+        if not picked:
+            raise ValueError(
+                f"{caller}: select must choose at least one of the model's parameters "
+                f"{[leaf.name for leaf in candidates]}, got {item!r}"
+            )
+        names |= picked
+    return [leaf for leaf in candidates if leaf.name in names]
+
+
+def _aliases(path: _Path, shared: list[list[_Path]]) -> Iterator[_Path]:
+    """Every path to a variable: it, or a module above it, may be held in several places."""
+    yield path
+    for group in shared:
+        for own, other in itertools.permutations(group, 2):
+            if path[: len(own)] == own:
+                yield other + path[len(own) :]
+
+
+def _test(select: Any, caller: str) -> Callable[[_Path, Any], bool]:
+    """A test of a variable and its path, from any of the forms that ``bayesianize`` accepts."""
+    if isinstance(select, str):
+        pattern = f"*/{select.replace('.', '/')}/*"
+        return lambda path, _: fnmatch.fnmatchcase(f"/{'/'.join(map(str, path))}/", pattern)
+    if isinstance(select, nnx.Module):
+        held = variables_of(select).values()
+        return _test([v for v in held if isinstance(v, nnx.Variable)], caller)
+    if isinstance(select, nnx.Variable):
+        return lambda _, variable: variable is select
+    if isinstance(select, list | tuple):
+        tests = [_test(item, caller) for item in select]
+        return lambda path, variable: any(test(path, variable) for test in tests)
+    try:
+        return nnx.filterlib.to_predicate(select)
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"{caller}: select must be a name, a submodule, an NNX filter or a list of those, "
+            f"got {select!r}"
+        ) from None

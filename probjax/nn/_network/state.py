@@ -1,0 +1,108 @@
+"""Runs Flax modules, which keep random streams and statistics inside, as functions of a key."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+from flax import errors, nnx
+from jax import Array
+
+_M = TypeVar("_M")
+_Variables: TypeAlias = dict[tuple[Any, ...], Any]
+
+
+def is_module(x: Any) -> bool:
+    return isinstance(x, nnx.Module)
+
+
+def copy_of(module: _M) -> _M:
+    """A copy that shares the arrays and no variable, and may be changed in the current trace."""
+    return nnx.merge(*nnx.split(module), copy=True)
+
+
+def variables_of(module: Any) -> _Variables:
+    """The variables and bare arrays of ``module``, each once, by path."""
+    return dict(nnx.to_flat_state(nnx.state(module)))
+
+
+def reseed(module: Any, key: Array) -> None:
+    """Restarts every random stream in ``module`` from its own part of ``key``."""
+    for i, stream in enumerate(_streams(module)):
+        shape = jnp.shape(stream.count.get_value())
+        stream.key.set_value(jax.random.split(jax.random.fold_in(key, i), shape))
+        stream.count.set_value(jnp.zeros(shape, jnp.uint32))
+
+
+@contextlib.contextmanager
+def seeded(module: _M, key: Array) -> Iterator[_M]:
+    """A stand-in for ``module`` whose random streams start from ``key``.
+
+    The module's own streams do not advance. Its other state follows the stand-in's.
+    """
+    if not isinstance(module, nnx.Module) or not _streams(module):
+        yield module
+        return
+    stand_in = copy_of(module)
+    reseed(stand_in, key)
+    changes = track_updates(stand_in)
+    yield stand_in
+    write(module, changes())
+
+
+def map_over_keys(f: Callable[[Any, Array], Any], module: Any, keys: Array) -> Any:
+    """``f(module, key)`` for each key, stacked. The module's statistics get the mean update."""
+
+    def one(key: Array) -> tuple[Any, list[Any]]:
+        stand_in = copy_of(module)
+        changes = track_updates(stand_in)
+        result, changed = f(stand_in, key), changes()
+        paths.extend(changed)
+        return result, list(changed.values())
+
+    def average(x: Array) -> Array:
+        return x.mean(0) if jnp.issubdtype(x.dtype, jnp.inexact) else x[0]
+
+    paths: list[tuple[Any, ...]] = []
+    results, changed = jax.vmap(one)(keys)
+    write(module, dict(zip(paths, jax.tree.map(average, changed), strict=True)))
+    return results
+
+
+def track_updates(module: Any) -> Callable[[], _Variables]:
+    """Returns a function that gives the state assigned since now, less parameters and streams."""
+    before = {path: jax.tree.leaves(v) for path, v in variables_of(module).items()}
+
+    def is_new(path: tuple[Any, ...], variable: Any) -> bool:
+        return list(map(id, before.get(path, ()))) != list(map(id, jax.tree.leaves(variable)))
+
+    return lambda: {
+        path: variable
+        for path, variable in variables_of(module).items()
+        if is_new(path, variable) and not isinstance(variable, nnx.Param | nnx.RngState)
+    }
+
+
+def write(module: Any, changes: _Variables) -> None:
+    """Assigns state in place, as a Flax layer in training mode does."""
+    if not changes:
+        return
+    current = variables_of(module)
+    try:
+        for path, value in changes.items():
+            if isinstance(value, nnx.Variable) and path in current:
+                current[path].set_value(value.get_value())
+            else:
+                nnx.update(module, nnx.from_flat_state({path: value}))
+    except errors.TraceContextError as error:
+        error.add_note(
+            "In training mode this model updates its statistics, and the transformed function "
+            "only closes over it. Call model.eval() to predict. To train, pass the model in as an "
+            "argument and return it, or use pj.train_step."
+        )
+        raise
+
+
+def _streams(module: Any) -> list[nnx.RngStream]:
+    return [node for _, node in nnx.iter_graph(module) if isinstance(node, nnx.RngStream)]

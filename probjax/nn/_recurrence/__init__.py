@@ -1,0 +1,1 @@
+"""Recurrent cells scanned over sequences."""

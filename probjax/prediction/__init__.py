@@ -1,0 +1,15 @@
+"""The posterior predictive distribution, temperature scaling and export."""
+
+from probjax.prediction._export import export_predictor
+from probjax.prediction._forward import (
+    Likelihood,
+    apply_likelihood,
+    check_likelihood,
+    check_model,
+    run_model,
+)
+from probjax.prediction._output_points import output_points
+from probjax.prediction._predict import Prediction, predict
+from probjax.prediction._temperature import fit_temperature
+
+__all__ = ["Prediction", "export_predictor", "fit_temperature", "predict"]

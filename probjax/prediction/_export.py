@@ -1,0 +1,106 @@
+"""A trained model's predictions as a program that runs without probjax."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import jax
+import numpy as np
+from flax import nnx
+from jax import Array
+
+from probjax.data import as_arrays
+from probjax.distributions import Bernoulli, Categorical
+from probjax.nn import place
+from probjax.prediction._forward import Likelihood, check_model
+from probjax.prediction._predict import Prediction, Predictor
+
+_TRIAL_ROWS = 8
+
+_Arrays = dict[str, Array]
+
+
+def export_predictor(
+    model: nnx.Module,
+    example: Any,
+    likelihood: Likelihood,
+    *,
+    key: Array | None = None,
+    method: Literal["sample", "moments", "mean"] = "sample",
+    num_samples: int = 32,
+    correlated: bool = True,
+    platforms: Sequence[str] | None = None,
+) -> jax.export.Exported:
+    """``predict`` for any number of rows, with the weights and the key built in.
+
+    ``serialize()`` on the result gives bytes, and ``jax.export.deserialize(bytes).call(x)`` a
+    dictionary of arrays: ``"aleatoric"``, ``"epistemic"``, and ``"probs"`` for classes, or else the
+    predictive ``"mean"`` and ``"variance"``.
+
+    Args:
+        example: A batch of inputs. The result takes other numbers of rows too.
+        platforms: Such as ``("cpu", "cuda", "tpu")``, none of which needs to be present. By default
+            this machine's.
+
+    The other arguments are those of ``predict``.
+    """
+    caller = "export_predictor"
+    check_model(model, caller)
+    placed, placement = place(model, None, None, caller)
+    graphdef, state = nnx.split(placed)
+    model = nnx.merge(graphdef, placement.fetch(state))
+    example = jax.device_get(as_arrays(example, "example")[0])
+
+    def for_batch(method: str) -> Callable[[Any], _Arrays]:
+        predictor = Predictor(model, likelihood, key, method, num_samples, correlated, caller)
+        return lambda x: _as_arrays(predictor(x))
+
+    (rows,) = jax.export.symbolic_shape("rows")
+    inputs = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct(
+            (rows, *x.shape[1:]), jax.dtypes.canonicalize_dtype(x.dtype)
+        ),
+        example,
+    )
+    with jax.set_mesh(None):
+        whole = for_batch(method)
+        try:
+            return jax.export.export(jax.jit(whole), platforms=platforms)(inputs)
+        except (TypeError, jax.errors.InconclusiveDimensionOperation) as error:
+            # The model wants its number of rows as an integer, as in `len(x)`. It can have 1.
+            if not _keeps_rows_apart(for_batch("mean"), example):
+                error.add_note("The model needs a fixed number of rows, and mixes them.")
+                raise
+        return jax.export.export(jax.jit(_row_by_row(whole)), platforms=platforms)(inputs)
+
+
+def _as_arrays(p: Prediction) -> _Arrays:
+    parts = {"aleatoric": p.aleatoric, "epistemic": p.epistemic}
+    if isinstance(d := p.distribution, Categorical | Bernoulli):
+        return parts | {"probs": d.probs}
+    return parts | {"mean": d.mean(), "variance": d.variance()}
+
+
+def _row_by_row(f: Callable[[Any], _Arrays]) -> Callable[[Any], _Arrays]:
+    def one(row: Any) -> _Arrays:
+        return jax.tree.map(lambda y: y[0], f(jax.tree.map(lambda x: x[None], row)))
+
+    return jax.vmap(one)
+
+
+def _keeps_rows_apart(f: Callable[[Any], _Arrays], example: Any) -> bool:
+    def varied(x: np.ndarray) -> np.ndarray:
+        x = np.resize(x[:_TRIAL_ROWS], (_TRIAL_ROWS, *x.shape[1:]))
+        if not jax.dtypes.issubdtype(x.dtype, np.floating):
+            return x
+        return (x * rng.uniform(0.5, 1, x.shape) + rng.uniform(0, 0.5, x.shape)).astype(x.dtype)
+
+    rng = np.random.default_rng(0)
+    x = jax.tree.map(varied, example)
+    if all((leaf == leaf[0]).all() for leaf in jax.tree.leaves(x)):
+        raise ValueError(
+            "export_predictor: for a model that counts its rows, an example of integers must "
+            "start with rows that differ, to show that it keeps them apart; got equal rows"
+        )
+    with jax.default_matmul_precision("highest"):
+        together, apart = jax.jit(lambda x: (f(x), _row_by_row(f)(x)))(x)
+    return all(np.allclose(together[name], apart[name], 1e-2, 1e-3) for name in together)

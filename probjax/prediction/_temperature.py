@@ -1,0 +1,89 @@
+"""Temperature scaling (Guo, Pleiss, Sun and Weinberger 2017)."""
+
+import math
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax import Array
+
+from probjax._checks import check_count
+from probjax._targets import match_targets
+from probjax.data import pairs
+from probjax.likelihoods import tempered
+from probjax.prediction._forward import Likelihood, apply_likelihood
+from probjax.prediction._predict import Predictor
+
+_NAME = "fit_temperature"
+_LOG_GRID = np.linspace(-14, 14, 57, dtype=np.float32)
+_HALVINGS = 20
+
+
+def fit_temperature(
+    model: nnx.Module,
+    data: Any,
+    likelihood: Likelihood,
+    *,
+    key: Array | None = None,
+    method: Literal["sample", "moments", "mean"] = "sample",
+    num_samples: int = 32,
+    correlated: bool = True,
+    batch_size: int = 1024,
+) -> float:
+    """The temperature with which ``likelihoods.tempered`` predicts ``data`` best, by its NLL.
+
+    Each pass is tempered before they are pooled, as in ``predict``. The model runs once.
+
+    Args:
+        model: A trained module, or an ``Ensemble``. It is left unchanged.
+        data: Rows that it was not trained on: a pair ``(x, y)``, or an iterable of such batches.
+        likelihood: Must return a ``Categorical``, a ``Bernoulli`` or a ``Normal``.
+        key: Decides the draws, of a model that draws anything.
+        method: As for ``predict``. Use the one that you will predict with.
+        num_samples: As for ``predict``.
+        correlated: As for ``predict``.
+        batch_size: Rows to work on at a time.
+
+    Raises:
+        ValueError: If no temperature is best, as when every label is predicted correctly.
+    """
+    check_count(batch_size, "batch_size", _NAME)
+    predictor = Predictor(model, likelihood, key, method, num_samples, correlated, _NAME)
+    predictor.spread_over(None)
+    parts: list[Any] = []
+    targets = []
+    for x, y in pairs(data, "data", _NAME):
+        parts.extend(map(predictor.outputs, predictor.batches(x, batch_size)))
+        targets.append(y)
+    y = np.concatenate(targets)
+    outputs = jax.tree.map(lambda *leaves: jnp.concatenate(leaves, 1), *parts)
+    y = match_targets(apply_likelihood(likelihood, jax.tree.map(lambda a: a[0], outputs)), y, _NAME)
+
+    @jax.jit
+    @jax.value_and_grad
+    def nll(log_temperature: Array, outputs: Any, y: Array) -> Array:
+        softened = tempered(likelihood, jnp.exp(log_temperature))
+        log_probs = jax.vmap(lambda output: softened(output).log_prob(y))(outputs)
+        return math.log(len(log_probs)) - jax.nn.logsumexp(log_probs, 0).mean()
+
+    # The NLL of a mixture may have several minima, so a grid finds the lowest first.
+    losses = np.array([nll(point, outputs, y)[0] for point in _LOG_GRID])
+    if np.isnan(losses).any() or np.isinf(losses).all():
+        raise ValueError(
+            f"{_NAME}: the NLL of data must be finite, got {losses[len(losses) // 2]}. Look for "
+            "NaN in the inputs and the model, and for targets that it rules out"
+        )
+    best = int(losses.argmin())
+    if min(losses[0], losses[-1]) <= losses[best] + 1e-6:
+        cause = "all right" if losses[0] < losses[-1] else "no better than guesses"
+        raise ValueError(
+            f"{_NAME}: no temperature between 1e-6 and 1e6 is best, as when the predictions of "
+            f"these {len(y)} rows are {cause}. Use more rows, which the model was not trained on"
+        )
+    low, high = _LOG_GRID[best - 1], _LOG_GRID[best + 1]
+    for _ in range(_HALVINGS):  # By the slope: the NLL itself is flat to rounding by now.
+        middle = (low + high) / 2
+        low, high = (low, middle) if nll(middle, outputs, y)[1] > 0 else (middle, high)
+    return math.exp((low + high) / 2)
