@@ -70,7 +70,7 @@ __all__ = [
 __all__ += distributions.__all__
 __all__.remove("Param")  # These two are only for writing a new family.
 __all__.remove("param")
-del Param, param
+del Param, param  # noqa: F821
 
 if TYPE_CHECKING:
     from probjax import (
