@@ -10,6 +10,7 @@ from libraries import LIBRARIES
 
 DOCS = Path(__file__).parents[1] / "docs"
 HEADINGS = {"jax.random": "`jax.random`", "approximate": "Approximate"}
+PEERS = ["jax.random", "TFP", "NumPy"]
 # For the rows that begin so: how many times faster than each peer probjax is to be.
 TARGETS = {
     "Gamma and gradient": {"TFP": 4},
@@ -45,20 +46,30 @@ def comparison(part):
     return table(["", *(HEADINGS.get(n, n) for n in names), "probjax's first call, s"], lines)
 
 
+def speedup(times, peer):
+    return times[peer] / times["probjax"] if {peer, "probjax"} <= times.keys() else None
+
+
 def sampling(part):
+    lines = [
+        [row, *(number(speedup(times, peer)) for peer in PEERS)]
+        for row, times in by_row(part).items()
+    ]
+    ratios = table(["Times faster than", *(HEADINGS.get(peer, peer) for peer in PEERS)], lines)
+    return f"{comparison(part)}\n\n{ratios}"
+
+
+def targets(part):
+    """Each speedup against its target, which is 1 unless stated. For the terminal only."""
     lines = []
     for row, times in by_row(part).items():
-        targets = next((targets for start, targets in TARGETS.items() if row.startswith(start)), {})
-        cells = dict.fromkeys(["jax.random", "TFP", "NumPy"], "")
-        for name in (name for name in cells if name in times and "probjax" in times):
-            ratio, target = times[name] / times["probjax"], targets.get(name)
-            verdict = "" if ratio >= (target or 1) else ", missed"
-            cells[name] = number(ratio) + (
-                f" (target {target or 1}{verdict})" * bool(target or verdict)
-            )
-        lines.append([row, *cells.values()])
-    ratios = table(["Times faster than", "`jax.random`", "TFP", "NumPy"], lines)
-    return f"{comparison(part)}\n\n{ratios}"
+        stated = next((goals for start, goals in TARGETS.items() if row.startswith(start)), {})
+        for peer in PEERS:
+            ratio, target = speedup(times, peer), stated.get(peer, 1)
+            if ratio is not None and (peer in stated or ratio < target):
+                verdict = "met" if ratio >= target else "missed"
+                lines.append([row, peer, number(ratio), target, verdict])
+    return table(["", "Against", "Times faster", "Target", ""], lines)
 
 
 def grid(part, cell):
@@ -147,7 +158,10 @@ def chart(part, draws, path):
 
 
 def write(results, folder, docs):
-    """Writes the tables and the chart into ``folder``, and into the docs if asked."""
+    """Writes the tables and the chart into ``folder``, and into the docs if asked.
+
+    Returns the text for the terminal, which also compares the samplers with their targets.
+    """
     tables = {part: make(results[part]) for part, make in TABLES.items() if results.get(part)}
     machines = {name: r["on"] for part in reversed(tables) for name, r in results[part].items()}
     rows = [[HEADINGS.get(name, name), machines[name]] for name in LIBRARIES if name in machines]
@@ -164,4 +178,6 @@ def write(results, folder, docs):
         (DOCS / "performance.md").write_text(page)
         if "sampling" in tables:
             shutil.copy(folder / "sampling.png", DOCS)
+    if "sampling" in tables:
+        text += f"\n\n## targets\n\n{targets(results['sampling'])}"
     return text
