@@ -1,6 +1,6 @@
-"""Trains a Bayesian classifier as a batch job: on one CPU or many hosts, and through preemptions.
+"""Trains a Bayesian neural network as a batch job, with data parallelism and checkpointing.
 
-Run it again with the same folder and it goes on where it stopped. It leaves the checkpoints, the
+After a preemption, run it again with the same folder to resume. It writes the checkpoints, the
 trained model, a predictor that runs without probjax, and the metrics of each epoch.
 """
 

@@ -1,4 +1,4 @@
-"""Makes a Flax classifier Bayesian, trains it, and shows what it is most and least sure of."""
+"""Trains a Bayesian neural network classifier, and plots its most and least certain images."""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""Fits a spline flow to two interleaved moons, and plots its density beside data and draws."""
+"""Fits a normalizing flow (a neural spline flow) to two moons, and plots its density."""
 
 import argparse
 

@@ -1,4 +1,8 @@
-"""Samples a small network's exact posterior with BlackJAX, beside two approximations of it."""
+"""Samples a Bayesian neural network's posterior by Hamiltonian Monte Carlo (BlackJAX's NUTS).
+
+Compares its posterior predictive with those of mean-field variational inference and the Laplace
+approximation.
+"""
 
 import argparse
 

@@ -1,4 +1,4 @@
-"""Fits a curve with a gap in its data, and plots one pass of moments over 1,000 samples."""
+"""Fits a curve with a gap in its data, and compares moment propagation with 1,000 samples."""
 
 import jax
 import matplotlib.pyplot as plt
@@ -19,7 +19,7 @@ plain = nnx.Sequential(
     nnx.relu,
     nnx.Linear(24, 1, rngs=rngs),
 )
-# Training by moments has no sampling noise.
+# Training by moment propagation has no sampling noise.
 objective = pj.elbo(lambda mean: pj.Normal(mean, 0.15), method="moments", kl_weight=0.1)
 model = pj.nn.bayesianize(plain, init_scale=0.03)
 options = {"optimizer": optax.adam(0.01), "epochs": 600, "progress": False}

@@ -1,4 +1,4 @@
-"""Trains a Bayesian network with batch normalisation in a loop of your own, with plain JAX."""
+"""Trains a Bayesian neural network with batch normalization in a custom JAX training loop."""
 
 import jax
 import optax

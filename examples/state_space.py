@@ -1,7 +1,7 @@
 """Learns a latent state-space model of noisy oscillations, and plots its forecast bands.
 
-The state moves by a Bayesian linear map plus noise, and is seen through more noise. A GRU reads the
-sequence backwards to inform the posterior of each state (Krishnan, Shalit and Sontag 2017).
+The transition is a Bayesian linear map plus process noise, and observations add more noise. A GRU
+reads the sequence backwards as the inference network (Krishnan, Shalit and Sontag 2017).
 """
 
 import argparse

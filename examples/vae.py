@@ -1,4 +1,4 @@
-"""Trains a variational autoencoder on binarised Fashion-MNIST, and draws what it has learnt."""
+"""Trains a variational autoencoder (VAE) on binarized Fashion-MNIST, with the ELBO and IWAE."""
 
 import argparse
 
@@ -43,10 +43,10 @@ def binarise(images, key):
 
 
 def train(model, images, epochs):
-    """Mostly on the ELBO, and at the end on the tighter but dearer importance-weighted bound."""
+    """Mostly on the ELBO, and at the end on the tighter but costlier IWAE bound."""
     last = -(-epochs // 5)
     steps = (epochs - last) * len(images) // BATCH_SIZE
-    # A KL that starts small keeps more of the latents in use.
+    # KL annealing counters posterior collapse: it keeps more of the latents in use.
     kl_weight = optax.linear_schedule(0.2, 1.0, steps // 2 + 1)
     elbo = pj.vae_elbo(pj.likelihoods.bernoulli, kl_weight=kl_weight)
     weighted = pj.importance_weighted(pj.likelihoods.bernoulli, num_samples=5)
