@@ -17,6 +17,7 @@ extensions = ["myst_nb", "scripts.api_reference", "scripts.manual"]
 
 root_doc = "docs/index"
 include_patterns = [
+    "CHANGELOG.md",
     "docs/**.md",
     "docs/api/*.rst",
     "notebooks/*.ipynb",

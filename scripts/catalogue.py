@@ -10,11 +10,11 @@ from probjax.distributions._kl.registry import _find_rule
 from tests.distributions.examples import EXAMPLES
 
 PAGE = Path(__file__).parents[1] / "docs" / "catalogue.md"
-HEAD = """# Catalogue
+HEAD = """# Catalogue of distributions
 
 `python -m scripts.catalogue` writes this page from the code. Every family has `sample`, `log_prob`
 and `prob`. "Tails" stands for `cdf`, `log_cdf`, `sf`, `log_sf`, `icdf` and `isf`, and "grad" for
-reparameterised samples. Supports and methods are those of one example: bounds follow the
+reparameterized samples. Supports and methods are those of one example: bounds follow the
 parameters, and a combinator's methods follow its parts. [Distributions](distributions.md) has the
 rules that all share.
 
