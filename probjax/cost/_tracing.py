@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from probjax import symbolic
-from probjax.symbolic import bound, symbols_in
+from probjax.symbolic import current_bindings, symbols_in
 
 Size: TypeAlias = Any  # An int, or a SymPy expression.
 
@@ -21,7 +21,7 @@ class Unknowns:
     """The symbols of a tree that have no static value, each with a dimension to stand for it."""
 
     def __init__(self, tree: Any) -> None:
-        known = bound("static")
+        known = current_bindings("static")
         self.symbols: dict[str, Any] = {}
         for symbol in symbols_in(tree):
             if symbol not in known:

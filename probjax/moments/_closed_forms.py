@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from probjax.special import _hazard_excess
+from probjax.special import normal_hazard_excess
 
 
 class Fit(NamedTuple):
@@ -61,7 +61,8 @@ def hinge(gap: Array, var: Array, above: Array, bend: Array, jump: Array | None 
     spread = var > jnp.finfo(var.dtype).tiny ** 0.6  # Below, the slope of `inverse` overflows.
     inverse = lax.rsqrt(jnp.where(spread, var, 1))
     distance = jnp.where(spread, jnp.minimum(sign * gap * inverse, 15), 15)
-    excess, density = _hazard_excess(distance), jnp.exp(-(distance**2) / 2) / math.sqrt(2 * math.pi)
+    excess = normal_hazard_excess(distance)
+    density = jnp.exp(-(distance**2) / 2) / math.sqrt(2 * math.pi)
     # The chance of the other side, and the first two moments of the overshoot into it.
     chance = density / (distance + excess)
     first, second = chance * excess, chance * (1 - distance * excess)

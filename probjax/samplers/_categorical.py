@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from probjax._checks import Shape
 from probjax.samplers._arguments import ShapeLike, as_classes, result_shape, widen
 from probjax.samplers._noise import Noise, as_seed, fill, flat_index
-from probjax.samplers._rejection import NO_COUNT, first_accepted, on_explicit_mesh, rejected
+from probjax.samplers._rejection import INVALID_COUNT, first_accepted, on_explicit_mesh, rejected
 
 _MIN_DRAWS = 4  # From each distribution, for its table to pay for itself.
 _FEW_CLASSES = 32  # Up to here, comparing with the whole table beats bisecting it.
@@ -41,7 +41,7 @@ def _categorical(seed: Array, logits: Array, shape: Shape) -> Array:
         method = _tally if logits.shape[-1] <= _FEW_CLASSES else _search
     else:
         method = _race
-    return jnp.where(valid, method(seed, weights, shape), NO_COUNT)
+    return jnp.where(valid, method(seed, weights, shape), INVALID_COUNT)
 
 
 def _race(seed: Array, weights: Array, shape: Shape) -> Array:

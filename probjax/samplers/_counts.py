@@ -16,8 +16,8 @@ from jax.typing import ArrayLike
 from probjax._checks import Shape
 from probjax.samplers._arguments import ShapeLike, as_real, result_shape, widen
 from probjax.samplers._noise import Noise, as_seed
-from probjax.samplers._rejection import NO_COUNT, first_accepted, rejected
-from probjax.special import atanh_remainder, bits, factorial_remainder
+from probjax.samplers._rejection import INVALID_COUNT, first_accepted, rejected
+from probjax.special import atanh_remainder, factorial_remainder, float_bits
 
 _MAX_RATE = 2e9  # Leaves thousands of standard deviations below the largest int32.
 _SMALL_MEAN = 10
@@ -89,7 +89,7 @@ def _propose_poisson(noise: Noise, rate: Array) -> Array:
     few = _invert(noise, -rate, lambda k: rate * (1 / k))
     many = _transformed_rejection(noise, rate, 0.0, log_mass)
     valid = (rate >= 0) & (rate <= _MAX_RATE)
-    return jnp.where(valid, jnp.where(rate < _SMALL_MEAN, few, many), NO_COUNT)
+    return jnp.where(valid, jnp.where(rate < _SMALL_MEAN, few, many), INVALID_COUNT)
 
 
 def _propose_binomial(noise: Noise, n: Array, p: Array) -> Array:
@@ -105,7 +105,7 @@ def _propose_binomial(noise: Noise, n: Array, p: Array) -> Array:
 
     few = _invert(noise, trials * jnp.log1p(-p), lambda k: (trials - (k - 1)) * odds * (1 / k))
     many = _transformed_rejection(noise, mean, p, log_mass)
-    return jnp.where((n >= 0) & (p >= 0), jnp.where(mean < _SMALL_MEAN, few, many), NO_COUNT)
+    return jnp.where((n >= 0) & (p >= 0), jnp.where(mean < _SMALL_MEAN, few, many), INVALID_COUNT)
 
 
 def _log_poisson(count: Array, mean: Array, excess: Array) -> Array:
@@ -122,7 +122,7 @@ def _invert(noise: Noise, log_none: Array, ratio: Callable[[int], Array]) -> Arr
     The counts are laid out as 1, 2, 3, ... and then 0, because the uniform draw is finest near 0:
     a mean of 1e-9 keeps its rare ones. The sliver that rounding leaves before 0 is rejected.
     """
-    u, last = noise.uniform(log_none.dtype), _MAX_SMALL_COUNT[bits(log_none)]
+    u, last = noise.uniform(log_none.dtype), _MAX_SMALL_COUNT[float_bits(log_none)]
     left, mass, count = u, jnp.exp(log_none), jnp.int32(1)
     for k in range(1, last + 1):
         mass *= ratio(k)

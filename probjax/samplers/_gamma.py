@@ -14,12 +14,12 @@ from jax.typing import ArrayLike
 
 from probjax import special
 from probjax._checks import Shape
-from probjax.samplers import _steady
+from probjax.samplers import _reproducible
 from probjax.samplers._arguments import ShapeLike, as_classes, as_real, result_shape, widen
 from probjax.samplers._gamma_slope import log_slope
 from probjax.samplers._noise import Noise, as_seed
 from probjax.samplers._rejection import first_accepted, rejected
-from probjax.special import ignored, log_quotient, with_partials
+from probjax.special import log_quotient, with_partials, zero_partial
 
 
 def gamma(key: Array, concentration: ArrayLike, shape: ShapeLike | None = None) -> Array:
@@ -60,13 +60,13 @@ def dirichlet(key: Array, concentration: ArrayLike, shape: ShapeLike | None = No
 
 @functools.partial(jax.jit, static_argnums=2)
 def _gamma(seed: Array, a: Array, shape: Shape) -> Array:
-    scale, log_ratio = _scaled_draws(seed, a, shape)
-    return (scale * _steady.exp(log_ratio)).astype(a.dtype)
+    scale, log_ratio = scaled_log_gamma(seed, a, shape)
+    return (scale * _reproducible.exp(log_ratio)).astype(a.dtype)
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def _log_gamma(seed: Array, a: Array, shape: Shape) -> Array:
-    scale, log_ratio = _scaled_draws(seed, a, shape)
+    scale, log_ratio = scaled_log_gamma(seed, a, shape)
     return (jnp.log(scale) + log_ratio).astype(a.dtype)
 
 
@@ -74,19 +74,19 @@ def _log_gamma(seed: Array, a: Array, shape: Shape) -> Array:
 def _beta(seed: Array, a: Array, b: Array, shape: Shape) -> Array:
     both = jnp.stack(jnp.broadcast_arrays(a, b))
     both = jnp.expand_dims(both, range(1, 2 + len(shape) - both.ndim))
-    scale, log_ratio = _scaled_draws(seed, both, (2, *shape))
+    scale, log_ratio = scaled_log_gamma(seed, both, (2, *shape))
     logit = log_quotient(scale[0], scale[1]) + (log_ratio[0] - log_ratio[1])
-    return _steady.sigmoid(logit).astype(both.dtype)
+    return _reproducible.sigmoid(logit).astype(both.dtype)
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def _dirichlet(seed: Array, a: Array, shape: Shape) -> Array:
-    scale, log_ratio = _scaled_draws(seed, a, (*shape, a.shape[-1]))
+    scale, log_ratio = scaled_log_gamma(seed, a, (*shape, a.shape[-1]))
     weights = scale * jnp.exp(log_ratio - lax.stop_gradient(log_ratio).max(-1, keepdims=True))
     return (weights * (1 / weights.sum(-1, keepdims=True))).astype(a.dtype)
 
 
-def _scaled_draws(seed: Array, a: Array, shape: Shape) -> tuple[Array, Array]:
+def scaled_log_gamma(seed: Array, a: Array, shape: Shape) -> tuple[Array, Array]:
     """``scale`` and ``log(x / scale)``. The second carries the whole derivative."""
     a = widen(a)
     fixed = lax.stop_gradient(a)
@@ -96,7 +96,9 @@ def _scaled_draws(seed: Array, a: Array, shape: Shape) -> tuple[Array, Array]:
     return jnp.where(jnp.isnan(log_ratio), 1, scale), _reparameterised(a, scale, log_ratio)
 
 
-@with_partials(lambda log_ratio, a, scale, _: log_slope(a, scale, log_ratio), ignored, ignored)
+@with_partials(
+    lambda log_ratio, a, scale, _: log_slope(a, scale, log_ratio), zero_partial, zero_partial
+)
 def _reparameterised(a: Array, scale: Array, log_ratio: Array) -> Array:
     return log_ratio
 

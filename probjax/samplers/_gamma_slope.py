@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from probjax import special
-from probjax.special import bits
+from probjax.special import float_bits
 
 # By the width of the float.
 _SERIES_TERMS = {32: 14, 64: 26}
@@ -45,7 +45,7 @@ def _by_series(a: Array, x: Array, score: Array) -> Array:
         (series, descent), step = inner, 1 / (a + n)  # S and -dS/da.
         return (1 + x * step * series, x * step * (descent + step * series)), None
 
-    levels = jnp.arange(_SERIES_TERMS[bits(x)], 0, -1, dtype=x.dtype)
+    levels = jnp.arange(_SERIES_TERMS[float_bits(x)], 0, -1, dtype=x.dtype)
     series, descent = lax.scan(level, (jnp.ones_like(x), jnp.zeros_like(x)), levels)[0]
     return (descent - score * series) / a
 
@@ -59,13 +59,13 @@ def _by_quadrature(x: Array, excess: Array, score: Array) -> Array:
         height = (score + t) * jnp.exp(-excess * t - x * special.expm1mx(t))
         return total + node_and_weight[1] * height, None
 
-    nodes, weights = np.polynomial.legendre.leggauss(_NODES[bits(x)])
+    nodes, weights = np.polynomial.legendre.leggauss(_NODES[float_bits(x)])
     rule = jnp.asarray(np.stack([nodes + 1, weights], 1) / 2, x.dtype)
     return end * lax.scan(add, jnp.zeros_like(x), rule)[0]
 
 
 def _end_of_integral(x: Array, excess: Array) -> Array:
     """About the ``t`` at which ``excess t + x expm1mx(t)`` reaches `_DECAY`."""
-    drop, slope = 2 * _DECAY[bits(x)] / x, jnp.abs(excess) / x
+    drop, slope = 2 * _DECAY[float_bits(x)] / x, jnp.abs(excess) / x
     t = drop / (slope + jnp.sqrt(slope**2 + drop))  # The root if expm1mx(t) were t**2 / 2.
     return jnp.where(excess >= 0, jnp.log1p(t + t**2 / 2), -t - t**2 / 3 * (t**2 / drop))

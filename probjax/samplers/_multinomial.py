@@ -11,7 +11,7 @@ from probjax._checks import Shape
 from probjax.samplers._arguments import ShapeLike, as_classes, result_shape, widen
 from probjax.samplers._counts import as_count, draw_binomial
 from probjax.samplers._noise import as_seed, subseed
-from probjax.samplers._rejection import NO_COUNT
+from probjax.samplers._rejection import INVALID_COUNT
 
 
 def multinomial(
@@ -45,4 +45,4 @@ def _multinomial(seed: Array, n: Array, p: Array, shape: Shape) -> Array:
     start = n + jnp.zeros_like(draw_binomial(seed, n, p[0], p[0], shape))
     last, counts = lax.scan(take, start, (jnp.arange(p.shape[0] - 1), p[:-1], onwards[1:]))
     counts = jnp.moveaxis(jnp.concatenate([counts, last[None]]), 0, -1)
-    return jnp.where(valid[..., None], counts, NO_COUNT)
+    return jnp.where(valid[..., None], counts, INVALID_COUNT)

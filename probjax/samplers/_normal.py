@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from probjax._checks import Shape
 from probjax.samplers._arguments import ShapeLike, float_dtype, result_shape
 from probjax.samplers._noise import Noise, as_seed, fill
-from probjax.special import bits, polynomial
+from probjax.special import float_bits, polynomial
 
 
 def normal(key: Array, shape: ShapeLike = (), dtype: DTypeLike = jnp.float32) -> Array:
@@ -31,6 +31,6 @@ def _normal(seed: Array, shape: Shape, dtype: DTypeLike) -> Array:
 
 def quarter_sine(x: Array) -> Array:
     """``sin(pi x / 2)`` for ``|x| <= 1``. Unlike XLA's sine on a CPU, it is vectorised."""
-    powers = range(1, {32: 13, 64: 23}[bits(x)], 2)
+    powers = range(1, {32: 13, 64: 23}[float_bits(x)], 2)
     taylor = [(-1) ** (n // 2) * (math.pi / 2) ** n / math.factorial(n) for n in powers]
     return x * polynomial(taylor, x * x)

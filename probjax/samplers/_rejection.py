@@ -25,7 +25,7 @@ from probjax.samplers._noise import Noise, flat_index
 Proposal: TypeAlias = Callable[..., Array]
 _Lanes: TypeAlias = tuple[Array, Array, Array]  # Each lane's element and round, and all values.
 
-NO_COUNT = jnp.iinfo(jnp.int32).min
+INVALID_COUNT = jnp.iinfo(jnp.int32).min
 # Every proposal here succeeds with probability above 0.65, so 64 fail with less than 1e-29.
 _MAX_ROUNDS = 64
 # Enough lanes to outweigh the fixed cost of a step, and few enough to stay in cache.
@@ -40,7 +40,7 @@ def rejected(dtype: DTypeLike) -> Array:
 def first_accepted(propose: Proposal, seed: Array, shape: Shape, *parameters: Array) -> Array:
     """For each element, the first value of ``propose(noise, *parameters)`` that is not `rejected`.
 
-    ``propose`` is elementwise. For invalid parameters it returns NaN or `NO_COUNT`, and is done.
+    ``propose`` is elementwise. Its NaN or `INVALID_COUNT` for invalid parameters is accepted.
     """
     propose, size = jax.jit(functools.partial(_per_element, propose)), math.prod(shape)
     parameters = tuple(jnp.expand_dims(p, range(len(shape) - p.ndim)) for p in parameters)

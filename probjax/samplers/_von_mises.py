@@ -16,7 +16,7 @@ from probjax.samplers._arguments import ShapeLike, as_real, result_shape, widen
 from probjax.samplers._noise import Noise, as_seed
 from probjax.samplers._normal import quarter_sine
 from probjax.samplers._rejection import first_accepted, rejected
-from probjax.special import bits, polynomial
+from probjax.special import float_bits, polynomial
 
 
 def von_mises(key: Array, concentration: ArrayLike, shape: ShapeLike | None = None) -> Array:
@@ -36,7 +36,7 @@ def _arctan(x: Array) -> Array:
     """On a CPU, XLA's own is vectorised for some shapes only, and then rounds differently."""
     secant = jnp.sqrt(1 + x * x)
     x /= 1 + secant + jnp.sqrt(2 * secant * (1 + secant))  # The tangent of a quarter of the angle.
-    terms = {32: 9, 64: 20}[bits(x)]
+    terms = {32: 9, 64: 20}[float_bits(x)]
     return 4 * x * polynomial([(-1) ** n / (2 * n + 1) for n in range(terms)], x * x)
 
 

@@ -11,7 +11,7 @@ from probjax.special._binomial import (
     log_binomial,
     log_binomial_logit,
 )
-from probjax.special._derivatives import derivative, forward_mode, ignored, with_partials
+from probjax.special._derivatives import derivative, forward_mode, with_partials, zero_partial
 from probjax.special._elementary import (
     atanh_remainder,
     expm1mx,
@@ -25,7 +25,7 @@ from probjax.special._elementary import (
     quotient,
     xlogy,
 )
-from probjax.special._elementwise import bits, elementwise
+from probjax.special._elementwise import elementwise, float_bits
 from probjax.special._incomplete_beta import (
     betainc,
     betainc_logit,
@@ -55,15 +55,15 @@ from probjax.special._log_gamma import (
     stirling_error,
 )
 from probjax.special._normal import (
-    _hazard_excess,
     erfcx,
-    hazard_integral,
     log_ndtr,
     log_ndtr_difference,
     ndtr,
     ndtri,
     ndtri_exp,
-    upper_hazard,
+    normal_hazard_excess,
+    normal_hazard_integral,
+    normal_tail_hazard,
 )
 from probjax.special._poisson import log_poisson, poisson_deviance
 from probjax.special._polynomials import polynomial

@@ -11,7 +11,7 @@ from jax import Array
 from probjax.special._coefficients import DEBYE
 from probjax.special._derivatives import derivative, forward_mode, with_partials
 from probjax.special._elementary import log_quotient
-from probjax.special._elementwise import bits, elementwise, nan_unless
+from probjax.special._elementwise import elementwise, float_bits, nan_unless
 from probjax.special._log_gamma import LOG_SQRT_2PI
 from probjax.special._poisson import log_poisson
 from probjax.special._polynomials import nested, polynomial
@@ -23,7 +23,7 @@ _DEBYE_TERMS = {32: 8, 64: 14}
 
 def _log_series(v: Array, x: Array) -> Array:
     """``log(I_v(x) gamma(v + 1) / (x / 2)**v)``."""
-    terms = _SERIES_TERMS[bits(x)]
+    terms = _SERIES_TERMS[float_bits(x)]
     return jnp.log1p(nested(lambda k, inner: x * x / (4 * k * (v + k)) * (1 + inner), terms, x))
 
 
@@ -35,7 +35,7 @@ def _radius(v: Array, x: Array) -> Array:
 def _log_debye_correction(v: Array, x: Array) -> Array:
     """``log(I_v(x)) - r + v asinh(v / x)``."""
     r = _radius(v, x)
-    terms = [polynomial(row, (v / r) ** 2) for row in DEBYE[1 : _DEBYE_TERMS[bits(x)]]]
+    terms = [polynomial(row, (v / r) ** 2) for row in DEBYE[1 : _DEBYE_TERMS[float_bits(x)]]]
     return jnp.log1p(polynomial(terms, 1 / r) / r) - jnp.log(r) / 2 - LOG_SQRT_2PI
 
 
@@ -52,7 +52,7 @@ def log_bessel_ive(order: Array, x: Array) -> Array:
     gap = v * (v / (r + x))  # r - x
     asinh = jnp.where(v < x, jnp.log1p((v + gap) / x), log_quotient(v + r, x))
     debye = gap - v * asinh + _log_debye_correction(v, x)
-    value = jnp.where(r < _RADIUS[bits(x)], series, jnp.where(r == jnp.inf, -r, debye))
+    value = jnp.where(r < _RADIUS[float_bits(x)], series, jnp.where(r == jnp.inf, -r, debye))
     return nan_unless((v >= 0) & (x >= 0), jnp.where(x == jnp.inf, -jnp.inf, value))
 
 
@@ -64,11 +64,13 @@ def bessel_iv_ratio(order: Array, x: Array) -> Array:
     In ``d`` dimensions, order ``d / 2 - 1`` gives the length of a von Mises-Fisher mean.
     """
     v, r = order, _radius(order, x)
-    fraction = nested(lambda k, inner: x / (2 * (v + k) + x * inner), _SERIES_TERMS[bits(x)], x)
+    fraction = nested(
+        lambda k, inner: x / (2 * (v + k) + x * inner), _SERIES_TERMS[float_bits(x)], x
+    )
     # Outside the radius, the ratio is the slope of Debye's log(I_v(x) / x**v). Both forms of its
     # leading term are x / (r + v); the first keeps an accurate slope as it levels off at 1.
     leading = jnp.where(v < x, 1 - (v + v * (v / (r + x))) / (r + v), x / (r + v))
     debye = leading + derivative(_log_debye_correction, 1)(v, x)
-    value = jnp.where(r < _RADIUS[bits(x)], fraction, debye)
+    value = jnp.where(r < _RADIUS[float_bits(x)], fraction, debye)
     limit = jnp.where(v < x, 1, jnp.where(x < v, 0, jnp.nan))
     return nan_unless((v >= 0) & (x >= 0), jnp.where(r == jnp.inf, limit, value))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.special._derivatives import derivative, ignored, with_partials
+from probjax.special._derivatives import derivative, with_partials, zero_partial
 from probjax.special._elementary import (
     deviance,
     logistic_density,
@@ -53,7 +53,7 @@ def _is_valid(p: Proportion) -> Array:
     lambda _, a, b, *rest: derivative(digamma_difference)(a, b),
     lambda _, a, b, *rest: trigamma(a + b),
     lambda score, *_: jnp.ones_like(score),
-    ignored,
+    zero_partial,
 )
 def _log_plus_digammas(a: Array, b: Array, log_x: Array, centred_log: Array) -> Array:
     """``log_x + digamma(a + b) - digamma(a)``, given ``log(x (a + b + 1) / (a + 1))`` precisely."""

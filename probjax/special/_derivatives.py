@@ -28,7 +28,7 @@ def derivative(function: Elementwise, index: int = 0) -> Elementwise:
     return partial
 
 
-def ignored(*args: Array) -> Array:
+def zero_partial(*args: Array) -> Array:
     """The formula for an argument that only restates others more precisely."""
     return jnp.zeros_like(args[0])
 
@@ -47,7 +47,7 @@ def with_partials(*formulas: Elementwise | None) -> Callable[[Elementwise], Elem
             result, terms = differentiable(*args), []
             for index, tangent in enumerate(tangents):
                 formula = formulas[index] if formulas else None
-                if isinstance(tangent, SymbolicZero) or formula is ignored:
+                if isinstance(tangent, SymbolicZero) or formula is zero_partial:
                     continue
                 if formula is None:
                     terms.append(forward_mode(derivative(function, index))(*args) * tangent)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax.special._derivatives import with_partials
-from probjax.special._elementwise import bits, elementwise, nan_unless
+from probjax.special._elementwise import elementwise, float_bits, nan_unless
 from probjax.special._polynomials import polynomial
 
 
@@ -31,7 +31,7 @@ def relative_difference(a: Array, b: Array) -> Array:
 
 def atanh_remainder(r: Array) -> Array:
     """``(atanh(r) - r) / r**3`` for ``|r| <= 1/3``."""
-    terms = {32: 7, 64: 16}[bits(r)]
+    terms = {32: 7, 64: 16}[float_bits(r)]
     return polynomial([1 / (2 * n + 3) for n in range(terms)], r * r)
 
 
@@ -58,7 +58,7 @@ def log1pmx(x: Array) -> Array:
 @with_partials(lambda _, x: expm1(x))
 def expm1mx(x: Array) -> Array:
     """``exp(x) - 1 - x``, relatively accurate near 0."""
-    terms = {32: 10, 64: 18}[bits(x)]
+    terms = {32: 10, 64: 18}[float_bits(x)]
     near = x * x * polynomial([1 / math.factorial(n + 2) for n in range(terms)], x)
     far = jnp.where(x == jnp.inf, x, jnp.exp(x) - (1 + x))
     return jnp.where(jnp.abs(x) <= 1, near, far)

@@ -41,6 +41,6 @@ def nan_unless(valid: Array, x: Array) -> Array:
     return x * jnp.where(valid, 1, jnp.nan).astype(x.dtype)
 
 
-def bits(x: Array) -> int:
+def float_bits(x: Array) -> int:
     """32 or 64: the key to tables of coefficients and term counts."""
     return jnp.finfo(x.dtype).bits

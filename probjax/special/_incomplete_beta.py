@@ -14,7 +14,7 @@ from probjax.special import _tails
 from probjax.special._binomial import log_beta_density, log_kernel
 from probjax.special._derivatives import with_partials
 from probjax.special._elementary import expm1mx, log_ratio, logits_to_probs
-from probjax.special._elementwise import bits, elementwise, nan_unless
+from probjax.special._elementwise import elementwise, float_bits, nan_unless
 from probjax.special._log_gamma import lgamma1p, log_rising_excess
 from probjax.special._proportion import Proportion, log_scaled
 from probjax.special._tails import Tail
@@ -38,7 +38,7 @@ def _fraction_rate(p: Proportion) -> Array:
 
 @jax.jit
 def _tail(point: Proportion) -> Tail:
-    large = jnp.minimum(point.a, point.b) >= _tails.LARGE_SHAPE[bits(point.a)]
+    large = jnp.minimum(point.a, point.b) >= _tails.LARGE_SHAPE[float_bits(point.a)]
     # Small shapes split at x = (a + 1) / (a + b + 2), where both fractions converge equally fast.
     upper = _tails.is_upper(point.excess, jnp.where(large, 0, point.x - point.y))
     p = point.mirrored(upper)

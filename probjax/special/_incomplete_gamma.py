@@ -13,7 +13,7 @@ from jax import Array
 from probjax.special import _tails
 from probjax.special._derivatives import forward_mode, with_partials
 from probjax.special._elementary import deviance, expm1mx, log_quotient
-from probjax.special._elementwise import bits, elementwise, nan_unless
+from probjax.special._elementwise import elementwise, float_bits, nan_unless
 from probjax.special._log_gamma import factorial_remainder, lgamma1p
 from probjax.special._tails import Tail
 
@@ -41,7 +41,7 @@ def _fraction_rate(a: Array, x: Array, excess: Array, upper: Array) -> Array:
 @jax.jit
 def _tail(a: Array, x: Array, log_x: Array, log_x_over_a: Array, excess: Array) -> Tail:
     """`x` comes in every form that the regimes need precisely; ``excess = a - x``."""
-    large = a >= _tails.LARGE_SHAPE[bits(a)]
+    large = a >= _tails.LARGE_SHAPE[float_bits(a)]
     upper = _tails.is_upper(excess, jnp.where(large, 0, -1))
     log_kernel = _log_kernel(a, x, log_x_over_a, excess)
 

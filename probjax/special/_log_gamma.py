@@ -18,7 +18,7 @@ from probjax.special._elementary import (
     refine_log_ratio,
     relative_difference,
 )
-from probjax.special._elementwise import bits, elementwise, nan_unless
+from probjax.special._elementwise import elementwise, float_bits, nan_unless
 from probjax.special._polynomials import DecayingFit, polynomial
 
 LOG_SQRT_2PI = math.log(2 * math.pi) / 2
@@ -28,7 +28,7 @@ _stirling = DecayingFit(STIRLING, shift=1, scale=4)
 
 def lgamma1p(x: Array) -> Array:
     """``lgamma(1 + x)`` for ``0 <= x <= 1``, relatively accurate at both of its zeros."""
-    return x * (x - 1) * polynomial(LGAMMA1P[bits(x)], 2 * x - 1)
+    return x * (x - 1) * polynomial(LGAMMA1P[float_bits(x)], 2 * x - 1)
 
 
 @elementwise

@@ -13,13 +13,13 @@ from jax import Array
 from probjax.special._coefficients import CENTRAL_QUANTILE, HAZARD, TAIL_QUANTILE
 from probjax.special._derivatives import forward_mode, with_partials
 from probjax.special._elementary import expm1, log1mexp
-from probjax.special._elementwise import bits, elementwise, nan_unless
+from probjax.special._elementwise import elementwise, float_bits, nan_unless
 from probjax.special._polynomials import DecayingFit, polynomial
 
 _SQRT_2 = math.sqrt(2)
 _SQRT_2PI = math.sqrt(2 * math.pi)
 
-_hazard_excess = DecayingFit(HAZARD, shift=4, scale=8)
+normal_hazard_excess = DecayingFit(HAZARD, shift=4, scale=8)
 
 
 def _pdf(x: Array) -> Array:
@@ -31,13 +31,13 @@ def _size(x: Array) -> Array:
     return jnp.where(x < 0, -x, x)
 
 
-def upper_hazard(x: Array) -> Array:
+def normal_tail_hazard(x: Array) -> Array:
     """``pdf(x) / sf(x)`` for ``x >= 0``."""
-    return x + _hazard_excess(x)
+    return x + normal_hazard_excess(x)
 
 
 def _hazard(x: Array) -> Array:
-    upper, pdf = upper_hazard(_size(x)), _pdf(x)
+    upper, pdf = normal_tail_hazard(_size(x)), _pdf(x)
     return jnp.where(x < 0, pdf / (1 - pdf / upper), upper)
 
 
@@ -52,7 +52,7 @@ def ndtr(x: Array) -> Array:
 @with_partials(lambda _, x: _hazard(-x))
 def log_ndtr(x: Array) -> Array:
     """``log(ndtr(x))``, relatively accurate in both tails, as are its derivatives."""
-    hazard = upper_hazard(jnp.abs(x))
+    hazard = normal_tail_hazard(jnp.abs(x))
     lower = -(x / 2) * x - jnp.log(_SQRT_2PI * hazard)
     return jnp.where(x < 0, lower, jnp.log1p(-_pdf(x) / hazard))
 
@@ -61,7 +61,7 @@ def log_ndtr(x: Array) -> Array:
 @forward_mode
 def erfcx(x: Array) -> Array:
     """``exp(x**2) erfc(x)``, which falls like ``1 / (sqrt(pi) x)``."""
-    positive = math.sqrt(2 / math.pi) / upper_hazard(_SQRT_2 * _size(x))
+    positive = math.sqrt(2 / math.pi) / normal_tail_hazard(_SQRT_2 * _size(x))
     return jnp.where(x < 0, 2 * jnp.exp(x * x) - positive, positive)
 
 
@@ -69,7 +69,7 @@ def erfcx(x: Array) -> Array:
 @with_partials(lambda x, _: _SQRT_2PI * jnp.exp(x * x / 2))
 def ndtri(p: Array) -> Array:
     """The inverse of `ndtr`. For an upper tail ``q``, use ``-ndtri(q)``."""
-    if bits(p) == 64:
+    if float_bits(p) == 64:
         return nan_unless((p >= 0) & (p <= 1), jsp.ndtri(p))
     # One logarithm serves both tails in this variable, from Giles (2011), "Approximating the
     # erfinv function". It is NaN outside the domain.
@@ -92,21 +92,22 @@ def ndtri_exp(log_p: Array) -> Array:
     moderate = ndtri(jnp.where(upper, -jnp.expm1(log_p), jnp.exp(log_p)))
     # Far out, z**2 / 2 = -log_p - log(sqrt(2 pi) h(z)) is a contraction by 1 / z**2 < 1 / 150.
     z = _SQRT_2 * jnp.sqrt(-log_p)
-    for _ in range({32: 3, 64: 7}[bits(log_p)]):
-        z = _SQRT_2 * jnp.sqrt(-log_p - jnp.log(_SQRT_2PI * upper_hazard(z)))
+    for _ in range({32: 3, 64: 7}[float_bits(log_p)]):
+        z = _SQRT_2 * jnp.sqrt(-log_p - jnp.log(_SQRT_2PI * normal_tail_hazard(z)))
     far = (log_p < -80) & (log_p > -jnp.inf)
     return jnp.where(far, -z, jnp.where(upper, -moderate, moderate))
 
 
-def hazard_integral(start: Array, width: Array) -> Array:
+def normal_hazard_integral(start: Array, width: Array) -> Array:
     """``log(sf(start) / sf(start + width))`` for ``start >= 0``, proportional to the width."""
-    growth = width * (1 + _hazard_excess.secant(start, start + width)) / upper_hazard(start)
+    secant = normal_hazard_excess.secant(start, start + width)
+    growth = width * (1 + secant) / normal_tail_hazard(start)
     return width * (start + width / 2) + jnp.log1p(growth)
 
 
 def _log_sf_ratio(near: Array, far: Array) -> Array:
     """``log(sf(far) / sf(near))`` for ``0 <= near <= far``."""
-    return jnp.where(far == jnp.inf, -far, -hazard_integral(near, far - near))
+    return jnp.where(far == jnp.inf, -far, -normal_hazard_integral(near, far - near))
 
 
 def _ends(low: Array, high: Array) -> tuple[Array, Array]:
@@ -130,7 +131,7 @@ def _density_over_mass(end: Array, low: Array, high: Array) -> Array:
     decay = jnp.exp((near - end) * (near + end) / 2)
     share = jnp.where(far == jnp.inf, 1, -expm1(_log_sf_ratio(near, far)))
     value = jnp.where(
-        near < 0, _pdf(end) / _central_mass(near, far), decay * upper_hazard(near) / share
+        near < 0, _pdf(end) / _central_mass(near, far), decay * normal_tail_hazard(near) / share
     )
     return nan_unless(low <= high, jnp.where(jnp.isinf(end), 0, value))
 

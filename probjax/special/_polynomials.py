@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 from jax import Array, lax
 
-from probjax.special._elementwise import bits
+from probjax.special._elementwise import float_bits
 
 
 def polynomial(coefficients: Sequence[float | Array], x: Array) -> Array:
@@ -36,7 +36,7 @@ class DecayingFit:
 
     def __call__(self, x: Array) -> Array:
         t = 1 / (x + self.shift)
-        return t * polynomial(self.coefficients[bits(x)], self.scale * t - 1)
+        return t * polynomial(self.coefficients[float_bits(x)], self.scale * t - 1)
 
     def secant(self, x: Array, y: Array) -> Array:
         """``(f(y) - f(x)) / (y - x)``, formed without either subtraction."""
@@ -44,6 +44,6 @@ class DecayingFit:
         u, v = self.scale * s - 1, self.scale * t - 1
         # Horner's partial sums at v are the coefficients of (P(u) - P(v)) / (u - v).
         value, quotient = jnp.zeros_like(v), jnp.zeros_like(u)
-        for coefficient in self.coefficients[bits(x)][::-1]:
+        for coefficient in self.coefficients[float_bits(x)][::-1]:
             value, quotient = value * v + coefficient, quotient * u + value
         return -s * t * (value + self.scale * s * quotient)

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.special._derivatives import ignored, with_partials
+from probjax.special._derivatives import with_partials, zero_partial
 from probjax.special._elementary import expm1mx, logits_to_probs
 
 
@@ -59,7 +59,7 @@ def _log_sigmoid(logits: Array) -> Array:
 
 @with_partials(
     lambda _, n, x, log_x, k: 1 / n,
-    ignored,
+    zero_partial,
     lambda _, n, x, log_x, k: jnp.ones_like(x),
     lambda _, n, x, log_x, k: -1 / k,
 )

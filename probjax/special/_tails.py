@@ -18,8 +18,8 @@ from jax import Array, lax
 
 from probjax.special._coefficients import UNIFORM_EXPANSION
 from probjax.special._elementary import atanh_remainder, log1mexp
-from probjax.special._elementwise import bits, nan_unless
-from probjax.special._normal import upper_hazard
+from probjax.special._elementwise import float_bits, nan_unless
+from probjax.special._normal import normal_tail_hazard
 from probjax.special._polynomials import nested, polynomial
 
 # Shapes from which the uniform expansion serves, and how many standard deviations it covers.
@@ -73,7 +73,9 @@ def is_upper(excess: Array, seam: Array) -> Array:
 
 def power_series(a: Array, ratio: Callable[[Array], Array]) -> Array:
     """``a * sum(c[n] / (a + n) for n >= 1)``, where ``c[0] = 1`` and ``c[n] = ratio(n) c[n-1]``."""
-    return a * nested(lambda n, inner: ratio(n) * (1 / (a + n) + inner), _SERIES_TERMS[bits(a)], a)
+    return a * nested(
+        lambda n, inner: ratio(n) * (1 / (a + n) + inner), _SERIES_TERMS[float_bits(a)], a
+    )
 
 
 def continued_fraction(first: Array, terms: Callable[[Array], tuple[Array, Array]]) -> Array:
@@ -83,7 +85,7 @@ def continued_fraction(first: Array, terms: Callable[[Array], tuple[Array, Array
         numerator, denominator = terms(m)
         return numerator / (denominator + inner)
 
-    return first + nested(level, _FRACTION_DEPTH[bits(first)], first)
+    return first + nested(level, _FRACTION_DEPTH[float_bits(first)], first)
 
 
 def deviance_curvature(k: Array, excess: Array) -> Array:
@@ -105,8 +107,8 @@ def uniform_expansion(z: Array, g: Array, h: Array | float) -> Array:
     and the density of ``z`` is Gaussian times ``z / w``, whose Taylor series we integrate by terms.
     """
     # moments[k] is the integral of t**k pdf(t) from z on, over pdf(z).
-    moments, total = [1 / upper_hazard(z), jnp.ones_like(z)], jnp.zeros_like(z)
-    for k, row in enumerate(UNIFORM_EXPANSION[: _EXPANSION_TERMS[bits(z)]]):
+    moments, total = [1 / normal_tail_hazard(z), jnp.ones_like(z)], jnp.zeros_like(z)
+    for k, row in enumerate(UNIFORM_EXPANSION[: _EXPANSION_TERMS[float_bits(z)]]):
         if k >= 2:
             moments.append(z ** (k - 1) + (k - 1) * moments[k - 2])
         coefficient = polynomial([c * h**j for j, c in enumerate(row)][::-1], g * g)

@@ -5,7 +5,7 @@ SymPy takes a while to import, so it loads with the first use of ``Symbol``.
 
 from typing import TYPE_CHECKING, Any
 
-from probjax.symbolic._bindings import bind, bound, is_sympy
+from probjax.symbolic._bindings import bind, current_bindings, is_sympy
 from probjax.symbolic._evaluate import evaluate, evaluate_shape, is_expr, symbols_in
 
 __all__ = ["Symbol", "bind", "evaluate", "is_expr"]

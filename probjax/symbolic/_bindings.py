@@ -73,7 +73,7 @@ def bind(values: Mapping[Any, Any], kind: Kind = "static") -> Iterator[None]:
         _scope.bindings = outer
 
 
-def bound(kind: Kind) -> dict[Any, Any]:
+def current_bindings(kind: Kind) -> dict[Any, Any]:
     """The symbols that have a value of this kind, with their values."""
     return {symbol: b.value for (own, symbol), b in _scope.bindings.items() if own == kind}
 

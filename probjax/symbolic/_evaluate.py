@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from probjax._checks import check_choice
-from probjax.symbolic._bindings import KINDS, Kind, bound, is_sympy
+from probjax.symbolic._bindings import KINDS, Kind, current_bindings, is_sympy
 
 
 def is_expr(x: Any) -> bool:
@@ -40,7 +40,7 @@ def evaluate(x: Any, kind: Kind = "static") -> Any:
         return x
     from probjax.symbolic._algebra import compute, exact
 
-    values = bound(kind)
+    values = current_bindings(kind)
     if missing := [symbol for symbol in symbols_in(x) if symbol not in values]:
         raise ValueError(_unbound(missing, kind))
 
@@ -68,7 +68,7 @@ def evaluate_shape(shape: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _size(expr: Any) -> Any:
-    values = bound("static")
+    values = current_bindings("static")
     if any(jax.export.is_symbolic_dim(values.get(symbol, 0)) for symbol in expr.free_symbols):
         if expr.as_numer_denom()[1] != 1:
             raise ValueError(f"a size must be a non-negative integer, got {expr}. Divide with //")
@@ -111,9 +111,9 @@ def _parts(leaf: Any) -> tuple[Any, ...]:
 def _unbound(symbols: list[Any], kind: Kind) -> str:
     names = [symbol.name for symbol in symbols]
     other = KINDS[kind == "static"]
-    if any(symbol in bound(other) for symbol in symbols):
+    if any(symbol in current_bindings(other) for symbol in symbols):
         hint = f"A {other} binding does not count"
-    elif any(symbol.name in names for symbol in bound(kind)):
+    elif any(symbol.name in names for symbol in current_bindings(kind)):
         hint = "The one that is bound is another symbol with the same name"
     else:
         hint = f"Use `with bind({{{names[0]}: ...}}, kind={kind!r})`"

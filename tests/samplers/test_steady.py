@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
-from probjax.samplers import _steady
+from probjax.samplers import _reproducible
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -14,7 +14,7 @@ def test_values_match_numpy(dtype):
     x = np.r_[np.linspace(np.log(info.tiny) + 1, 30, 10_001), np.linspace(-1, 1, 1001)]
     x = np.r_[x, 2 * np.log(info.tiny), -info.max, -np.inf, np.nan].astype(dtype)
     with jax.enable_x64(dtype == np.float64):
-        exp, sigmoid = jax.jit(lambda x: (_steady.exp(x), _steady.sigmoid(x)))(x)
+        exp, sigmoid = jax.jit(lambda x: (_reproducible.exp(x), _reproducible.sigmoid(x)))(x)
     assert_allclose(exp, np.exp(np.float64(x)).astype(dtype), rtol=2 * info.eps)
     assert_allclose(sigmoid, special.expit(np.float64(x)).astype(dtype), rtol=3 * info.eps)
 
@@ -25,7 +25,7 @@ def test_exp_has_the_same_bits_in_loops_of_every_shape(shape):
 
     def scaled(x, scale):
         x = x.reshape(shape)
-        return jnp.where(jnp.isnan(x), 1, scale) * _steady.exp(x)
+        return jnp.where(jnp.isnan(x), 1, scale) * _reproducible.exp(x)
 
     mapped = jax.jit(jax.vmap(scaled))(x, jnp.ones((2, shape[-1])))
-    assert_array_equal(mapped.reshape(x.shape), jax.jit(_steady.exp)(x))
+    assert_array_equal(mapped.reshape(x.shape), jax.jit(_reproducible.exp)(x))

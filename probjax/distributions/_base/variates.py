@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from probjax._checks import Shape
-from probjax.samplers import Noise, _scaled_draws, as_seed, flat_index
+from probjax.samplers import Noise, as_seed, flat_index, scaled_log_gamma
 from probjax.samplers import quarter_sine as quarter_sine
 from probjax.special import log_quotient
 
@@ -42,7 +42,7 @@ def exponential(key: Array, shape: Shape, dtype: DTypeLike) -> Array:
 
 def log_unit_gamma(key: Array, a: Array, shape: Shape) -> Array:
     """The logs of ``Gamma(a, a)`` draws, whose narrow peak at 0 keeps its digits for any ``a``."""
-    scale, log_ratio = _scaled_draws(as_seed(key, "sample"), a, shape)
+    scale, log_ratio = scaled_log_gamma(as_seed(key, "sample"), a, shape)
     return log_ratio + log_quotient(scale, a)
 
 

@@ -15,7 +15,7 @@ from probjax.distributions._base.atoms import IntervalWithAtoms
 from probjax.distributions._base.rounding import to_support
 from probjax.distributions._base.validation import nan_unless_valid
 from probjax.distributions._combinators.restricted import Bounded, Renormalized
-from probjax.samplers import NO_COUNT
+from probjax.samplers import INVALID_COUNT
 
 
 class Truncated(Bounded, Renormalized):
@@ -101,15 +101,15 @@ class Truncated(Bounded, Renormalized):
 
         def propose(key: Array) -> Array:
             x = self.base.sample(key, self._sample_shape(shape))
-            return jnp.where(self.support.check(x), x, NO_COUNT)
+            return jnp.where(self.support.check(x), x, INVALID_COUNT)
 
         def search() -> Array:
             u = samplers.open_uniform(second, shape, self._float_dtype)
             return to_support(self._icdf(u), self.support, self.dtype)
 
         likely = self._log_total() > -3
-        x = variates.redraw(propose, first, jnp.full(shape, NO_COUNT, self.dtype), likely)
-        return where_needed(x == NO_COUNT, search, x)
+        x = variates.redraw(propose, first, jnp.full(shape, INVALID_COUNT, self.dtype), likely)
+        return where_needed(x == INVALID_COUNT, search, x)
 
     def _from_uniform(self, u: Array) -> Array:
         ends = jnp.stack(jnp.broadcast_arrays(*self._ends))

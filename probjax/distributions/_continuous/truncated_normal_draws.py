@@ -5,7 +5,7 @@ from jax import Array
 
 from probjax import special
 from probjax.distributions._base.arithmetic import divide, where_needed
-from probjax.special import bits, hazard_integral, upper_hazard
+from probjax.special import float_bits, normal_hazard_integral, normal_tail_hazard
 
 _FAR = 40  # Standard deviations in which any tail vanishes.
 _NEWTON_STEPS = {32: 2, 64: 4}
@@ -38,10 +38,10 @@ def from_uniform(u: Array, loc: Array, scale: Array, low: Array, high: Array) ->
 
 def _excess(u: Array, start: Array, width: Array) -> Array:
     """A draw from ``[start, start + width]``, less ``start``, which is above or close to 0."""
-    target = -jnp.log1p(u * jnp.expm1(-hazard_integral(start, width)))
+    target = -jnp.log1p(u * jnp.expm1(-normal_hazard_integral(start, width)))
     # The hazard's slope is between 0.63 and 1, so a constant one gives a guess within 5%.
-    hazard = upper_hazard(start)
+    hazard = normal_tail_hazard(start)
     t = 2 * target / hazard / (1 + jnp.sqrt(1 + 1.6 * target / hazard / hazard))
-    for _ in range(_NEWTON_STEPS[bits(u)]):
-        t -= (hazard_integral(start, t) - target) / upper_hazard(start + t)
+    for _ in range(_NEWTON_STEPS[float_bits(u)]):
+        t -= (normal_hazard_integral(start, t) - target) / normal_tail_hazard(start + t)
     return t

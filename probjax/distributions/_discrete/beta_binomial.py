@@ -11,7 +11,7 @@ from probjax.distributions._base.batched import Param, param
 from probjax.distributions._continuous.beta import Beta
 from probjax.distributions._discrete.binomial import Trials
 from probjax.distributions._discrete.summation import sum_on_each_side
-from probjax.special import elementwise, ignored, with_partials
+from probjax.special import elementwise, with_partials, zero_partial
 
 
 class BetaBinomial(Trials):
@@ -62,7 +62,7 @@ def _log_mass(a: Array, b: Array, successes: Array, failures: Array) -> Array:
 
 
 @elementwise
-@with_partials(None, None, ignored, ignored, ignored)
+@with_partials(None, None, zero_partial, zero_partial, zero_partial)
 def _log_tail(a: Array, b: Array, n: Array, x: Array, upper: Array) -> Array:
     ends = jnp.stack([jnp.zeros_like(x), x, jnp.minimum(x + 1, n), n])
     unit = jax.lax.stop_gradient(_log_mass(a, b, ends, n - ends).reshape(2, 2, *x.shape).max(1))

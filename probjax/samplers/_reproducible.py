@@ -9,7 +9,7 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
-from probjax.special import bits, logistic_density, with_partials
+from probjax.special import float_bits, logistic_density, with_partials
 
 # log(2) as a sum. The first part has nine bits, so its product with an exponent is exact.
 _LOG_2 = 0.693359375, -2.1219444005469058277e-4
@@ -28,10 +28,10 @@ def exp(x: Array) -> Array:
     x = jnp.maximum(x, (info.minexp - 1) * math.log(2))  # There the power's bits are those of 0.
     exponent = jnp.round(x * math.log2(math.e))
     rest = (x - exponent * _LOG_2[0]) - _unfused(exponent * _LOG_2[1])
-    series = jnp.full_like(x, 1 / math.factorial(_DEGREE[bits(x)]))
-    for n in reversed(range(_DEGREE[bits(x)])):
+    series = jnp.full_like(x, 1 / math.factorial(_DEGREE[float_bits(x)]))
+    for n in reversed(range(_DEGREE[float_bits(x)])):
         series = _unfused(series * rest) + 1 / math.factorial(n)
-    biased = (exponent - (info.minexp - 1)).astype(f"int{bits(x)}")
+    biased = (exponent - (info.minexp - 1)).astype(f"int{float_bits(x)}")
     return series * lax.bitcast_convert_type(biased << info.nmant, x.dtype)
 
 
