@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike, DTypeLike
 
 Shape: TypeAlias = tuple[int, ...]
+Values: TypeAlias = ArrayLike | Sequence[Any]
 
 
 def is_traced(tree: Any) -> bool:
@@ -39,7 +42,7 @@ def is_key(x: Any) -> bool:
 def as_key(key: Any, caller: str) -> Array:
     """One typed PRNG key, from a typed or a legacy one."""
     if isinstance(key, Array | np.ndarray) and key.dtype == np.uint32 and key.ndim:
-        key = jax.random.wrap_key_data(jax.numpy.asarray(key))
+        key = jax.random.wrap_key_data(jnp.asarray(key))
     if isinstance(key, Array) and is_key(key):
         if key.ndim:
             raise ValueError(f"{caller}: key must be a single key, got shape {key.shape}; use vmap")
@@ -52,6 +55,38 @@ def as_key(key: Any, caller: str) -> Array:
 def as_shape(shape: int | Sequence[int]) -> Shape:
     """A tuple of sizes, from a sequence or from one size."""
     return tuple(shape) if isinstance(shape, Sequence) else (operator.index(shape),)
+
+
+def as_array(value: Values, subject: str, *, promote_integers: bool = False) -> Array:
+    """An array of real numbers, concrete if ``value`` is, even in a function being traced.
+
+    Python and NumPy integers become floats if ``promote_integers``, and in any case beyond 32 bits,
+    where JAX would wrap them around in silence.
+    """
+    try:
+        if not isinstance(value, Array | float) and not is_traced(value):
+            host = np.asarray(value)
+            if host.dtype.kind in "iu" and promote_integers:
+                value = host.astype(float) if host.ndim else float(host)
+            elif host.dtype.kind in "iu" and (host != host.astype(np.int32)).any():
+                value = host.astype(float)
+        with jax.ensure_compile_time_eval():
+            array = jnp.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{subject} must be an array of real numbers, got {value!r}") from error
+    if jnp.iscomplexobj(array) or jax.dtypes.issubdtype(array.dtype, jax.dtypes.extended):
+        raise TypeError(f"{subject} must be an array of real numbers, got {array.dtype}")
+    return array
+
+
+def wide_dtype(dtype: DTypeLike) -> np.dtype:
+    """The type that results of type ``dtype`` are computed in: float32 or wider."""
+    return jnp.promote_types(dtype, jnp.float32)
+
+
+def widen(array: Array) -> Array:
+    """``array`` in float32 or wider."""
+    return array.astype(wide_dtype(array.dtype))
 
 
 def check_count(value: Any, name: str, caller: str, minimum: int = 1) -> int:
@@ -81,3 +116,8 @@ def drop_trailing_ones(shape: Shape) -> Shape:
     while shape and shape[-1] == 1:
         shape = shape[:-1]
     return shape
+
+
+def drop_last_axes(shape: Shape, count: int) -> Shape:
+    """``shape`` without its last ``count`` axes: a batch shape, if those are event axes."""
+    return shape[: max(len(shape) - count, 0)]

@@ -6,15 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import drop_trailing_ones
+from probjax._checks import Values, as_array, drop_trailing_ones
 from probjax.constraints import Constraint
 from probjax.distributions import (
     Categorical,
     Distribution,
     Independent,
     MixtureSameFamily,
-    Values,
-    as_array,
     check_distribution_type,
     require,
 )
@@ -22,7 +20,7 @@ from probjax.distributions import (
 _D = TypeVar("_D", bound=Distribution)
 
 
-def paired(d: _D) -> _D:
+def as_prediction(d: _D) -> _D:
     """``d``, with methods that match up a value's trailing axes of size 1 as well."""
     return d._replace(_paired=True)
 
@@ -53,14 +51,14 @@ def match_targets(
     return y
 
 
-def univariate(d: Distribution, caller: str) -> Distribution:
+def as_univariate(d: Distribution, caller: str) -> Distribution:
     """``d`` as a batch with one member for each number, in float32 or wider, and not paired."""
     check_distribution_type(d, f"{caller}: distribution")
     while isinstance(d, Independent):
         d = d.base
     if isinstance(d, MixtureSameFamily) and d.event_shape:
         axis, rank = len(d.batch_shape), len(d.event_shape)
-        entries = univariate(d.components, caller)
+        entries = as_univariate(d.components, caller)
         entries = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, axis, axis + rank), entries)
         d = MixtureSameFamily(d.mixing.reshape(d.batch_shape + (1,) * rank), entries)
     if d.event_shape:

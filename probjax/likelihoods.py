@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from probjax._checks import check_callable
-from probjax._targets import paired
+from probjax._checks import as_array, check_callable
+from probjax._targets import as_prediction
 from probjax.constraints import positive
 from probjax.distributions import (
     Bernoulli,
@@ -20,7 +20,6 @@ from probjax.distributions import (
     Distribution,
     Normal,
     Poisson,
-    as_array,
     nan_unless_valid,
     require,
 )
@@ -34,17 +33,17 @@ def categorical(output: ArrayLike) -> Categorical:
     >>> categorical(jnp.zeros((8, 10))).batch_shape
     (8,)
     """
-    return paired(Categorical(logits=_widen(output)))
+    return as_prediction(Categorical(logits=_widen(output)))
 
 
 def bernoulli(output: ArrayLike) -> Bernoulli:
     """Targets of 0 or 1, one for each logit in ``output``."""
-    return paired(Bernoulli(logits=_widen(output)))
+    return as_prediction(Bernoulli(logits=_widen(output)))
 
 
 def poisson(output: ArrayLike) -> Poisson:
     """Counts, one for each log-rate in ``output``."""
-    return paired(Poisson(log_rate=_widen(output)))
+    return as_prediction(Poisson(log_rate=_widen(output)))
 
 
 def normal(output: ArrayLike) -> Normal:
@@ -62,7 +61,7 @@ def normal(output: ArrayLike) -> Normal:
             f"and then the raw scales, got shape {output.shape}"
         )
     loc, raw_scale = jnp.split(output, 2, -1)
-    return paired(Normal(loc, jax.nn.softplus(raw_scale) + 1e-6))
+    return as_prediction(Normal(loc, jax.nn.softplus(raw_scale) + 1e-6))
 
 
 def tempered(
@@ -92,9 +91,9 @@ def tempered(
         if isinstance(d, Categorical | Bernoulli):
             certain = jnp.isinf(d.logits)  # Would make the temperature's gradient NaN.
             logits = jnp.where(certain, d.logits, jnp.where(certain, 0, d.logits) / by)
-            return paired(type(d)(logits=logits))
+            return as_prediction(type(d)(logits=logits))
         if isinstance(d, Normal):
-            return paired(Normal(d.loc, d.scale * jnp.sqrt(by)))
+            return as_prediction(Normal(d.loc, d.scale * jnp.sqrt(by)))
         raise TypeError(
             "tempered: likelihood must return a Categorical, a Bernoulli or a Normal, "
             f"got {type(d).__name__}"

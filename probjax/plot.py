@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 
 from probjax import metrics
 from probjax._checks import check_count, drop_trailing_ones
-from probjax._targets import univariate
+from probjax._targets import as_univariate
 from probjax.distributions import (
     Bernoulli,
     Categorical,
@@ -105,7 +105,7 @@ def predictive(
         )
     if isinstance(prediction.distribution, Categorical | Bernoulli):
         raise TypeError("plot.predictive: prediction must be of real values or counts, got classes")
-    ax, x, d = _axes(ax), np.asarray(x), univariate(prediction.distribution, "plot.predictive")
+    ax, x, d = _axes(ax), np.asarray(x), as_univariate(prediction.distribution, "plot.predictive")
     if {drop_trailing_ones(s) for s in (x.shape, d.batch_shape)} != {drop_trailing_ones((x.size,))}:
         raise ValueError(
             "plot.predictive: x and prediction must each have one number for each row, got shapes "

@@ -9,17 +9,21 @@ from probjax.bijectors._affine import Affine
 from probjax.bijectors._bijector import (
     Bijector,
     Inverse,
-    Values,
     as_reals,
     check_bijector_type,
     check_event_shape,
-    leading,
 )
 from probjax.bijectors._compose import Compose
 from probjax.bijectors._domain_map import biject_to, transform_to
 from probjax.bijectors._exp import Exp
-from probjax.bijectors._floats import nudge, strictly_between
-from probjax.bijectors._image import Image, check_dimensions, closest, entrywise, image, takes
+from probjax.bijectors._floats import straight_through, strictly_between
+from probjax.bijectors._image import (
+    ImageSet,
+    check_log_det_exists,
+    clip_to_set,
+    image_under,
+    within_domain,
+)
 from probjax.bijectors._independent import Independent
 from probjax.bijectors._interval import Interval
 from probjax.bijectors._join import Concatenate, Stack

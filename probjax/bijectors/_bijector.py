@@ -2,21 +2,17 @@
 
 import functools
 import weakref
-from collections.abc import Sequence
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
-from probjax._checks import Shape, describe, is_traced
+from probjax._checks import Shape, Values, as_array, describe, drop_last_axes, is_traced, wide_dtype
 from probjax._pytree import Pytree
-from probjax.bijectors._floats import nudge
+from probjax.bijectors._floats import straight_through
 from probjax.constraints import Constraint, real
-
-Values: TypeAlias = ArrayLike | Sequence[Any]
 
 # Lets `b.inv.inv` be `b` when `b` is itself an inverse. By the `id` of the map that each holds.
 _inverses: "weakref.WeakValueDictionary[int, Bijector]" = weakref.WeakValueDictionary()
@@ -53,7 +49,7 @@ class Bijector(Pytree):
             ) from None
         for name, constraint in self._rules():
             _require(constraint, vars(self)[name], f"{family}: {name}")
-        self._set(**vars(self._widen(shape)))
+        self._set(**vars(self._broadcast_batch(shape)))
 
     @property
     def arg_constraints(self) -> dict[str, Constraint]:
@@ -173,9 +169,9 @@ class Bijector(Pytree):
     @property
     def _batch_shape(self) -> Shape:
         shapes = ((jnp.shape(vars(self)[n]), c.event_dim) for n, c in self.arg_constraints.items())
-        return jnp.broadcast_shapes(*(leading(shape, rank) for shape, rank in shapes))
+        return jnp.broadcast_shapes(*(drop_last_axes(shape, rank) for shape, rank in shapes))
 
-    def _widen(self, batch_shape: Shape) -> Self:
+    def _broadcast_batch(self, batch_shape: Shape) -> Self:
         """The same map with its parameters broadcast against ``batch_shape``.
 
         Leaves that start with the same axes stay aligned when ``vmap`` or ``scan`` stacks them. A
@@ -222,7 +218,7 @@ class Bijector(Pytree):
         subject, shape = f"{type(self).__name__}: value", tuple(shape)
         if len(shape) < rank:
             raise ValueError(f"{subject} must have at least {rank} axes, got shape {shape}")
-        batch, own = leading(shape, rank), self._batch_shape
+        batch, own = drop_last_axes(shape, rank), self._batch_shape
         try:
             return jnp.broadcast_shapes(batch, own), shape[len(batch) :]
         except ValueError:
@@ -235,18 +231,18 @@ class Bijector(Pytree):
         self._split(x.shape, self._output_dim if inverse else self.event_dim)
         (self.inverse_shape if inverse else self.forward_shape)(x.shape)  # Both raise on a misfit.
         dtype = jnp.result_type(x, *self._reals, float)
-        wide = jnp.promote_types(dtype, jnp.float32)
+        wide = wide_dtype(dtype)
         b = self._replace(**{n: jnp.asarray(vars(self)[n], wide) for n in self.arg_constraints})
         y, log_det = (b._inverse_and_log_det if inverse else b._forward_and_log_det)(x.astype(wide))
         y, rank = y.astype(dtype), self.event_dim if inverse else self._output_dim
         if not inverse and (inside := b._into_codomain(y)) is not y:
             finite = jnp.isfinite(x).all(range(-self.event_dim, 0))
-            y = nudge(y, jnp.where(jnp.expand_dims(finite, range(-rank, 0)), inside, y))
+            y = straight_through(y, jnp.where(jnp.expand_dims(finite, range(-rank, 0)), inside, y))
         if self.arg_constraints:  # A product, unlike a selection, makes gradients NaN too.
             ok = functools.reduce(jnp.logical_and, self._checks())
             factor = jnp.where(ok, 1, jnp.nan).astype(dtype)
             y, log_det = y * jnp.expand_dims(factor, range(-rank, 0)), log_det * factor
-        return y, jnp.broadcast_to(log_det, leading(y.shape, rank)).astype(dtype)
+        return y, jnp.broadcast_to(log_det, drop_last_axes(y.shape, rank)).astype(dtype)
 
 
 class Inverse(Bijector):
@@ -314,8 +310,8 @@ class Inverse(Bijector):
     def _batch_shape(self) -> Shape:
         return self.bijector._batch_shape
 
-    def _widen(self, batch_shape: Shape) -> Self:
-        return self._replace(bijector=self.bijector._widen(batch_shape))
+    def _broadcast_batch(self, batch_shape: Shape) -> Self:
+        return self._replace(bijector=self.bijector._broadcast_batch(batch_shape))
 
     def _require_log_det(self) -> None:
         self.bijector._require_log_det()
@@ -324,9 +320,9 @@ class Inverse(Bijector):
         return self.bijector._checks()
 
 
-def leading(shape: Shape, rank: int) -> Shape:
-    """``shape`` without its last ``rank`` axes."""
-    return shape[: max(len(shape) - rank, 0)]
+def as_reals(value: Values, subject: str) -> Array:
+    """A bijector's parameter or input, in which Python and NumPy integers become floats."""
+    return as_array(value, subject, promote_integers=True)
 
 
 def check_bijector_type(value: Any, subject: str) -> None:
@@ -365,18 +361,3 @@ def _require(constraint: Constraint, value: Array, subject: str) -> None:
 @jax.jit
 def _contains(constraint: Constraint, value: Array) -> Array:
     return constraint.check(value)
-
-
-def as_reals(value: Values, subject: str) -> Array:
-    try:
-        if not isinstance(value, Array | float) and not is_traced(value):
-            host = np.asarray(value)
-            if host.dtype.kind in "iu":  # JAX would wrap a large one around.
-                value = host.astype(float) if host.ndim else float(host)
-        with jax.ensure_compile_time_eval():
-            array = jnp.asarray(value)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{subject} must be an array of real numbers, got {value!r}") from error
-    if jnp.iscomplexobj(array) or jax.dtypes.issubdtype(array.dtype, jax.dtypes.extended):
-        raise TypeError(f"{subject} must be an array of real numbers, got {array.dtype}")
-    return array

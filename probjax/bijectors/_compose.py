@@ -10,8 +10,8 @@ from probjax._checks import Shape
 from probjax.bijectors._bijector import Bijector
 from probjax.bijectors._composite import Composite, as_parts, run_part
 from probjax.bijectors._floats import strictly_between
-from probjax.bijectors._image import check_dimensions, entrywise, image
-from probjax.constraints import Constraint, _Interval, independent, real
+from probjax.bijectors._image import check_log_det_exists, image_under
+from probjax.constraints import Constraint, IntervalSet, independent, real, unwrap_independent
 
 
 class Compose(Composite):
@@ -67,15 +67,15 @@ class Compose(Composite):
 
     def _into_codomain(self, y: Array) -> Array:
         # A later step may round a value that an earlier one kept inside onto the edge again.
-        if any(entrywise(step.codomain) is not real for step in self._steps[:-1]):
-            members = entrywise(self.codomain)
-            if isinstance(members, _Interval) and members.open_low and members.open_high:
+        if any(unwrap_independent(step.codomain) is not real for step in self._steps[:-1]):
+            members = unwrap_independent(self.codomain)
+            if isinstance(members, IntervalSet) and members.open_low and members.open_high:
                 return strictly_between(y, members.low, members.high)
         return super()._into_codomain(y)
 
     def _require_log_det(self) -> None:
         super()._require_log_det()
-        check_dimensions(self._steps)
+        check_log_det_exists(self._steps)
 
     @property
     def _ranks(self) -> list[int]:
@@ -113,4 +113,4 @@ def _range(steps: Sequence[Bijector], rank: int) -> Constraint:
         return independent(real, rank)
     first, *rest = steps
     start = independent(first.codomain, rank - first.event_dim)
-    return functools.reduce(lambda inputs, step: image(step, inputs), rest, start)
+    return functools.reduce(lambda inputs, step: image_under(step, inputs), rest, start)

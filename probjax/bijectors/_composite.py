@@ -6,8 +6,8 @@ from typing import Any, Self
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import Shape
-from probjax.bijectors._bijector import Bijector, check_bijector_type, leading
+from probjax._checks import Shape, drop_last_axes
+from probjax.bijectors._bijector import Bijector, check_bijector_type
 
 
 class Composite(Bijector):
@@ -24,7 +24,7 @@ class Composite(Bijector):
             raise ValueError(
                 f"{type(self).__name__}: batch shapes must broadcast together, got {listed}"
             ) from None
-        self._set(**vars(self._widen(shape)))
+        self._set(**vars(self._broadcast_batch(shape)))
 
     @property
     def _parts(self) -> Sequence[Bijector]:
@@ -49,12 +49,14 @@ class Composite(Bijector):
     @property
     def _batch_shape(self) -> Shape:
         shapes = (part._batch_shape for part in self._parts)
-        return jnp.broadcast_shapes(*map(leading, shapes, self._spare_ranks))
+        return jnp.broadcast_shapes(*map(drop_last_axes, shapes, self._spare_ranks))
 
-    def _widen(self, batch_shape: Shape) -> Self:
+    def _broadcast_batch(self, batch_shape: Shape) -> Self:
         shape = jnp.broadcast_shapes(batch_shape, self._batch_shape)
         pairs = zip(self._parts, self._spare_ranks, strict=True)
-        return self._with_parts(tuple(part._widen(shape + (1,) * spare) for part, spare in pairs))
+        return self._with_parts(
+            tuple(part._broadcast_batch(shape + (1,) * spare) for part, spare in pairs)
+        )
 
     def _into_codomain(self, y: Array) -> Array:
         # The parts have seen to it in float32 or wider. Only a narrower type rounds again.

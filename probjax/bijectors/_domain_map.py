@@ -10,7 +10,7 @@ from probjax import constraints as c
 from probjax._checks import check_callable
 from probjax.bijectors._bijector import Bijector, check_bijector_type
 from probjax.bijectors._compose import Compose
-from probjax.bijectors._image import Image
+from probjax.bijectors._image import ImageSet
 from probjax.bijectors._independent import Independent
 from probjax.bijectors._interval import Interval
 from probjax.bijectors._join import Concatenate, Stack
@@ -24,7 +24,7 @@ from probjax.bijectors._triangles import (
     LowerTriangular,
     PositiveDefinite,
 )
-from probjax.constraints import Constraint, _Joined, check_constraint_type, invertible_lower
+from probjax.constraints import Constraint, JoinedSet, check_constraint_type, invertible_lower
 
 Factory: TypeAlias = Callable[[Any], Bijector]
 
@@ -97,7 +97,7 @@ transform_to = DomainMap(
 )
 
 
-def _onto_interval(interval: c._Interval) -> Bijector:
+def _onto_interval(interval: c.IntervalSet) -> Bijector:
     if interval is c.real or interval is c.extended_real:
         return Identity()
     return Interval(interval.low, interval.high)
@@ -114,7 +114,7 @@ def _unknown_set(constraint: Constraint) -> Bijector:
     raise ValueError("dependent: the set depends on other values, so there is no map onto it")
 
 
-def _onto_joined(onto: DomainMap, joined: _Joined) -> Bijector:
+def _onto_joined(onto: DomainMap, joined: JoinedSet) -> Bijector:
     parts, layout = [onto(part) for part in joined.parts], joined.layout
     if layout.is_stack:
         return Stack(parts, min(layout.axis + parts[0]._output_dim - parts[0].event_dim, -1))
@@ -126,12 +126,12 @@ def _onto_joined(onto: DomainMap, joined: _Joined) -> Bijector:
 
 
 def _register_combinators(onto: DomainMap) -> None:
-    onto.register(_Joined, functools.partial(_onto_joined, onto))
-    onto.register(Image, lambda image: Compose([onto(image.inputs), image.step]))
-    onto.register(c._Independent, lambda set_: Independent(onto(set_.base), set_.ndims))
+    onto.register(JoinedSet, functools.partial(_onto_joined, onto))
+    onto.register(ImageSet, lambda image: Compose([onto(image.inputs), image.step]))
+    onto.register(c.IndependentSet, lambda set_: Independent(onto(set_.base), set_.ndims))
 
 
-biject_to.register(c._Interval, _onto_interval)
+biject_to.register(c.IntervalSet, _onto_interval)
 biject_to.register(type(c.weights), lambda _: Independent(Interval(0.0, jnp.inf), 1))
 biject_to.register(type(c.log_weights), lambda _: Independent(Identity(), 1))
 biject_to.register(type(c.simplex), lambda _: StickBreaking())

@@ -10,14 +10,14 @@ from jax.typing import DTypeLike
 
 
 @jax.custom_jvp
-def nudge(x: Array, target: Array) -> Array:
+def straight_through(x: Array, target: Array) -> Array:
     """``target`` with the derivative of ``x``, so that a repair does not stall an optimiser."""
     return target
 
 
-@nudge.defjvp
+@straight_through.defjvp
 def _nudge_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    return nudge(*primals), tangents[0]
+    return straight_through(*primals), tangents[0]
 
 
 def _integer_type(dtype: DTypeLike) -> np.dtype:

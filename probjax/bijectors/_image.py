@@ -7,22 +7,23 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from probjax.bijectors._bijector import Bijector, leading
-from probjax.bijectors._floats import nudge, strictly_increasing
+from probjax._checks import drop_last_axes
+from probjax.bijectors._bijector import Bijector
+from probjax.bijectors._floats import straight_through, strictly_increasing
 from probjax.constraints import (
     Constraint,
-    _Interval,
-    _Joined,
+    IntervalSet,
+    JoinedSet,
     independent,
     lower_cholesky,
     lower_triangular,
     ordered,
     real,
+    unwrap_independent,
 )
-from probjax.constraints import entrywise as entrywise
 
 
-class Image(Constraint):
+class ImageSet(Constraint):
     """The values that ``step`` gives for members of ``inputs``, where no simpler form is known."""
 
     step: Bijector
@@ -36,7 +37,7 @@ class Image(Constraint):
         y = jax.lax.stop_gradient(self._with_event_axes(x))
         x = self.step.inverse(y)
         inside = self.inputs.check(x)
-        if (nearest := closest(self.inputs, x)) is not x:
+        if (nearest := clip_to_set(self.inputs, x)) is not x:
             # Rounding may carry a preimage over the edge. Then the edge has the same image.
             axes = tuple(range(-self.event_dim, 0))
             gap = jnp.abs(self.step(nearest) - y)
@@ -49,11 +50,11 @@ class Image(Constraint):
         return self.step(self.inputs.feasible_like(like)).astype(x.dtype)
 
     @property
-    def _is_thin(self) -> bool:
-        return (self.inputs if self.step._rearranges else self.step.codomain)._is_thin
+    def _is_lower_dimensional(self) -> bool:
+        return (self.inputs if self.step._rearranges else self.step.codomain)._is_lower_dimensional
 
     def _coordinates(self, x: Array) -> Array:
-        if self.step._rearranges and self._is_thin:
+        if self.step._rearranges and self._is_lower_dimensional:
             return self.inputs._coordinates(self.step.inverse(x))
         return _codomain(self.step, self.inputs)._coordinates(x)
 
@@ -61,15 +62,15 @@ class Image(Constraint):
         return f"the image under {self.step} of a value that is {self.inputs}"
 
 
-def image(step: Bijector, inputs: Constraint) -> Constraint:
+def image_under(step: Bijector, inputs: Constraint) -> Constraint:
     """Where ``step`` takes ``inputs``. Just its codomain if it is not bijective."""
-    members = entrywise(inputs)
+    members = unwrap_independent(inputs)
     if step._rearranges and not (step.event_dim or step._output_dim):
         return inputs
-    if _fills(members, entrywise(step.domain)) or not step.bijective:
+    if _fills(members, unwrap_independent(step.domain)) or not step.bijective:
         return _codomain(step, inputs)
-    general = Image(step, inputs)
-    if not isinstance(members, _Interval):
+    general = ImageSet(step, inputs)
+    if not isinstance(members, IntervalSet):
         return general
     if step._rearranges:
         bounds = [_shared(bound, step) for bound in (members.low, members.high)]
@@ -80,49 +81,51 @@ def image(step: Bijector, inputs: Constraint) -> Constraint:
     return general
 
 
-def interval_image(step: Bijector, interval: Constraint) -> _Interval:
+def interval_image(step: Bijector, interval: Constraint) -> IntervalSet:
     """Where a monotone ``step`` takes the part of ``interval`` that lies in its domain."""
-    assert isinstance(interval, _Interval)
+    assert isinstance(interval, IntervalSet)
     dtype, sign = jnp.result_type(interval.low, interval.high, *step._reals, float), step.sign
     low, high = (jnp.asarray(bound, dtype) for bound in (interval.low, interval.high))
-    if isinstance(domain := step.domain, _Interval) and domain is not real:
+    if isinstance(domain := step.domain, IntervalSet) and domain is not real:
         low = jnp.where(low < domain.low, domain.low, low)
         high = jnp.where(high > domain.high, domain.high, high)
     a, b = _limit(step, low, -sign * jnp.inf), _limit(step, high, sign * jnp.inf)
     is_open = [interval.open_low, interval.open_high]
     # With a sign that is an array, which end is which is not known while tracing.
     open_low, open_high = is_open[::sign] if isinstance(sign, int) else [all(is_open)] * 2
-    return _Interval(jnp.where(sign > 0, a, b), jnp.where(sign > 0, b, a), open_low, open_high)
+    return IntervalSet(jnp.where(sign > 0, a, b), jnp.where(sign > 0, b, a), open_low, open_high)
 
 
-def closest(set_: Constraint, x: Array) -> Array:
+def clip_to_set(set_: Constraint, x: Array) -> Array:
     """``x``, moved back if it has crossed a bound or is out of order; as it is for other sets."""
-    members = entrywise(set_)
-    if isinstance(members, _Interval):
+    members = unwrap_independent(set_)
+    if isinstance(members, IntervalSet):
         return jnp.where(x < members.low, members.low, jnp.where(x > members.high, members.high, x))
-    if isinstance(members, _Joined):
-        return members._by_piece(closest, x)
-    return nudge(x, strictly_increasing(x)) if type(members) is type(ordered) else x
+    if isinstance(members, JoinedSet):
+        return members._by_piece(clip_to_set, x)
+    return straight_through(x, strictly_increasing(x)) if type(members) is type(ordered) else x
 
 
-def takes(step: Bijector, inputs: Constraint) -> Array | bool:
+def within_domain(step: Bijector, inputs: Constraint) -> Array | bool:
     """False where ``inputs`` is known to reach beyond the domain of ``step``."""
-    return _within(entrywise(inputs), entrywise(step.domain))
+    return _within(unwrap_independent(inputs), unwrap_independent(step.domain))
 
 
 def _within(members: Constraint, domain: Constraint) -> Array | bool:
-    if domain is real or members is domain or not isinstance(members, _Interval):
+    if domain is real or members is domain or not isinstance(members, IntervalSet):
         return True
-    if isinstance(domain, _Joined) and domain.event_dim == 1:
+    if isinstance(domain, JoinedSet) and domain.event_dim == 1:
         entries = jnp.zeros(sum(domain.layout.sizes))
         lows, highs = (domain.layout.split(entries + end) for end in (members.low, members.high))
         pieces = zip(domain.parts, lows, highs, strict=True)
-        checks = [_within(_Interval(low, high), entrywise(part)) for part, low, high in pieces]
+        checks = [
+            _within(IntervalSet(low, high), unwrap_independent(part)) for part, low, high in pieces
+        ]
         return jnp.stack([jnp.all(ok) for ok in checks]).all()
     if type(domain) is type(ordered):
         low, high, _ = jnp.broadcast_arrays(members.low, members.high, jnp.zeros(1))
         return (high[..., :-1] <= low[..., 1:]).all() if low.shape[-1] > 1 else members is not real
-    if not isinstance(domain, _Interval):
+    if not isinstance(domain, IntervalSet):
         return members is not real
 
     def at_most(a: ArrayLike, b: ArrayLike) -> Array:
@@ -131,30 +134,30 @@ def _within(members: Constraint, domain: Constraint) -> Array | bool:
     return at_most(domain.low, members.low) & at_most(members.high, domain.high)
 
 
-def check_dimensions(steps: Sequence[Bijector], inputs: Constraint | None = None) -> None:
+def check_log_det_exists(steps: Sequence[Bijector], inputs: Constraint | None = None) -> None:
     """Raises if a determinant would count entries that are not free, as on a simplex."""
-    thin = None if inputs is None else inputs._is_thin
-    kind = None if inputs is None else entrywise(inputs)
+    thin = None if inputs is None else inputs._is_lower_dimensional
+    kind = None if inputs is None else unwrap_independent(inputs)
     for step in (step for step in steps if not step._rearranges):
-        if thin is not None and thin != (step.event_dim > 0 and step.domain._is_thin):
+        if thin is not None and thin != (step.event_dim > 0 and step.domain._is_lower_dimensional):
             rule = "have fewer degrees of freedom than entries" if thin else "be free in each entry"
             raise ValueError(
                 f"{step} has no log-determinant for inputs that {rule}: "
                 f"it is a map of values that are {step.domain}"
             )
-        if thin and _differ(kind, entrywise(step.domain)):
+        if thin and _differ(kind, unwrap_independent(step.domain)):
             raise ValueError(
                 f"{step} has no log-determinant for inputs that are {kind}: "
                 f"it is a map of values that are {step.domain}"
             )
-        thin = step._output_dim > 0 and step.codomain._is_thin
-        kind = entrywise(step.codomain) if thin else None
+        thin = step._output_dim > 0 and step.codomain._is_lower_dimensional
+        kind = unwrap_independent(step.codomain) if thin else None
 
 
 def _differ(a: Constraint | None, b: Constraint) -> bool:
     """Whether two thin sets are known to be of different shapes or dimensions."""
     kinds = {type(a), type(b)}
-    if kinds & {Image, _Joined}:
+    if kinds & {ImageSet, JoinedSet}:
         return False
     return len(kinds) == 2 and kinds != {type(lower_cholesky), type(lower_triangular)}
 
@@ -165,7 +168,7 @@ def _codomain(step: Bijector, inputs: Constraint) -> Constraint:
 
 def _fills(members: Constraint, domain: Constraint) -> bool:
     """Whether ``members`` is known, even while tracing, to be all of ``domain`` but its edge."""
-    if isinstance(members, _Interval) and isinstance(domain, _Interval):
+    if isinstance(members, IntervalSet) and isinstance(domain, IntervalSet):
         bounds = members.low, members.high, domain.low, domain.high
         if all(isinstance(bound, int | float) for bound in bounds):
             return bounds[0] <= bounds[2] and bounds[1] >= bounds[3]
@@ -175,7 +178,7 @@ def _fills(members: Constraint, domain: Constraint) -> bool:
 def _shared(bound: ArrayLike, step: Bijector) -> ArrayLike | None:
     """A bound for the outputs of a rearrangement, if all entries of an input have the same."""
     shape = jnp.shape(bound)
-    batch = leading(shape, step.event_dim)
+    batch = drop_last_axes(shape, step.event_dim)
     if any(size != 1 for size in shape[len(batch) :]):
         return None
     return jnp.reshape(bound, batch + (1,) * step._output_dim) if shape else bound

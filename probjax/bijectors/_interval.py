@@ -8,7 +8,7 @@ from jax import Array
 from probjax import special
 from probjax.bijectors._bijector import Bijector
 from probjax.bijectors._floats import bounded_exp, strictly_between
-from probjax.constraints import Constraint, _Interval, extended_real
+from probjax.constraints import Constraint, IntervalSet, extended_real
 from probjax.special import forward_mode, log_quotient, quotient
 
 
@@ -38,11 +38,11 @@ class Interval(Bijector):
         return {"low": extended_real, "high": extended_real}
 
     def _further_constraints(self) -> dict[str, Constraint]:
-        return {"high": _Interval(self.low, math.inf, open_low=True, text="greater than low")}
+        return {"high": IntervalSet(self.low, math.inf, open_low=True, text="greater than low")}
 
     @property
     def codomain(self) -> Constraint:
-        return _Interval(self.low, self.high, open_low=True, open_high=True)
+        return IntervalSet(self.low, self.high, open_low=True, open_high=True)
 
     def _bounds(self) -> tuple[Array, Array, Array, Array, Array]:
         """Which bounds are finite, their values or 0, and half the width or 1."""

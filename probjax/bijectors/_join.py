@@ -12,13 +12,13 @@ from probjax.bijectors._bijector import Bijector
 from probjax.bijectors._composite import Composite, as_parts, run_part
 from probjax.constraints import (
     Constraint,
+    JoinedSet,
     Layout,
-    _Joined,
-    concatenated,
-    entrywise,
+    cat_layout,
     independent,
     real,
-    stacked,
+    stack_layout,
+    unwrap_independent,
 )
 
 
@@ -101,7 +101,7 @@ class Concatenate(_Piecewise):
 
     def __post_init__(self) -> None:
         parts = as_parts(self.bijectors, "Concatenate")
-        inputs = concatenated([b.event_dim for b in parts], self.sizes, self.axis, "Concatenate")
+        inputs = cat_layout([b.event_dim for b in parts], self.sizes, self.axis, "Concatenate")
         for b in parts:
             if b.event_dim != b._output_dim:
                 raise ValueError(f"Concatenate: bijectors must keep the number of axes, got {b}")
@@ -128,7 +128,7 @@ class Stack(_Piecewise):
 
     def __post_init__(self) -> None:
         parts = as_parts(self.bijectors, "Stack")
-        inputs = stacked([b.event_dim for b in parts], self.axis, "Stack")
+        inputs = stack_layout([b.event_dim for b in parts], self.axis, "Stack")
         gained, *others = {b._output_dim - b.event_dim for b in parts}
         if others or (gained and inputs.axis != -inputs.event_dim):
             raise ValueError(
@@ -141,9 +141,9 @@ class Stack(_Piecewise):
 
 
 def _joined(parts: list[Constraint], layout: Layout) -> Constraint:
-    if all(entrywise(part) is real for part in parts):
+    if all(unwrap_independent(part) is real for part in parts):
         return independent(real, layout.event_dim)
-    return _Joined(tuple(parts), layout)
+    return JoinedSet(tuple(parts), layout)
 
 
 def _trailing(shape: Shape, rank: int) -> Shape:

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import Shape
+from probjax._checks import Shape, Values, wide_dtype
 from probjax._pytree import static
-from probjax.bijectors._bijector import Bijector, Values, as_reals, check_event_shape
+from probjax.bijectors._bijector import Bijector, as_reals, check_event_shape
 from probjax.bijectors._rearrange import permute
 from probjax.constraints import (
     Constraint,
@@ -80,7 +80,7 @@ class LULinear(_Linear):
         if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
             raise ValueError(f"{subject} must be square, got shape {matrix.shape}")
         dtype = jnp.result_type(matrix, float)
-        both, _, rows = jax.lax.linalg.lu(matrix.astype(jnp.promote_types(dtype, jnp.float32)))
+        both, _, rows = jax.lax.linalg.lu(matrix.astype(wide_dtype(dtype)))
         both = both.astype(dtype)
         lower = jnp.tril(both, -1) + jnp.eye(matrix.shape[-1], dtype=dtype)
         return cls(lower, jnp.triu(both), jnp.argsort(rows))

@@ -9,9 +9,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from probjax._checks import Values
 from probjax._pytree import static
-from probjax.bijectors._bijector import Bijector, Values, as_reals, static_range
-from probjax.bijectors._floats import nudge
+from probjax.bijectors._bijector import Bijector, as_reals, static_range
+from probjax.bijectors._floats import straight_through
 from probjax.constraints import Constraint, independent, positive
 from probjax.special import quotient
 
@@ -151,4 +152,4 @@ class RationalQuadraticSpline(Bijector):
 
 def _share(part: Array, whole: Array) -> Array:
     share = part / whole
-    return nudge(share, jnp.clip(share, 0, 1))
+    return straight_through(share, jnp.clip(share, 0, 1))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax._checks import Shape
+from probjax._checks import Shape, widen
 from probjax.bijectors._bijector import Bijector
 from probjax.bijectors._floats import bounded_exp, strictly_between
 from probjax.bijectors._hyperbolic import arcsinh, hypot, log_cosh, tanh
@@ -142,7 +142,7 @@ class PositiveDefinite(_FromTriangle):
 
     def _into_codomain(self, y: Array) -> Array:
         info = jnp.finfo(y.dtype)
-        wide = jax.lax.stop_gradient(y).astype(jnp.promote_types(y.dtype, jnp.float32))
+        wide = widen(jax.lax.stop_gradient(y))
         margin, largest = (y.shape[-1] + 2) * float(info.eps), float(info.max) / 4
         least = max(float(info.tiny), float(jnp.finfo(wide.dtype).tiny) / 1e-8)
         diagonal = jnp.clip(jnp.linalg.diagonal(wide), least, largest)

@@ -6,15 +6,15 @@
 """
 
 from probjax.constraints._combinators import (
-    _Independent,
-    _Joined,
+    IndependentSet,
+    JoinedSet,
     cat,
-    entrywise,
     independent,
     stack,
+    unwrap_independent,
 )
 from probjax.constraints._constraint import Constraint, check_constraint_type, dependent
-from probjax.constraints._layout import Layout, concatenated, stacked
+from probjax.constraints._layout import Layout, cat_layout, stack_layout
 from probjax.constraints._matrices import (
     corr_cholesky,
     invertible_lower,
@@ -23,8 +23,8 @@ from probjax.constraints._matrices import (
     lower_triangular,
     positive_definite,
 )
-from probjax.constraints._scalars import _Interval as _Interval
 from probjax.constraints._scalars import (
+    IntervalSet,
     boolean,
     extended_real,
     greater_than,
@@ -50,7 +50,6 @@ from probjax.constraints._scalars import (
     real,
     unit_interval,
 )
-from probjax.constraints._vectors import _Simplex as _Simplex
 from probjax.constraints._vectors import (
     log_weights,
     multinomial,

@@ -12,10 +12,10 @@ from jax.typing import ArrayLike
 from probjax._checks import check_count
 from probjax._pytree import static
 from probjax.constraints._constraint import Constraint, check_constraint_type
-from probjax.constraints._layout import Layout, concatenated, stacked
+from probjax.constraints._layout import Layout, cat_layout, stack_layout
 
 
-class _Independent(Constraint):
+class IndependentSet(Constraint):
     """Arrays whose entries along ``ndims`` more axes are all members of ``base``."""
 
     base: Constraint
@@ -36,8 +36,8 @@ class _Independent(Constraint):
         return self.base.feasible_like(x)
 
     @property
-    def _is_thin(self) -> bool:
-        return self.base._is_thin
+    def _is_lower_dimensional(self) -> bool:
+        return self.base._is_lower_dimensional
 
     def _coordinates(self, x: Array) -> Array:
         members = x.reshape(math.prod(x.shape[: self.ndims]), *x.shape[self.ndims :])
@@ -47,7 +47,7 @@ class _Independent(Constraint):
         return f"{self.base} in every entry"
 
 
-class _Joined(Constraint):
+class JoinedSet(Constraint):
     """Arrays whose pieces are members of ``parts``, in turn."""
 
     parts: tuple[Constraint, ...]
@@ -72,8 +72,8 @@ class _Joined(Constraint):
         return self.layout.join([f(part, piece) for part, piece in self._pieces(x)])
 
     @property
-    def _is_thin(self) -> bool:
-        return any(part._is_thin for part in self.parts)
+    def _is_lower_dimensional(self) -> bool:
+        return any(part._is_lower_dimensional for part in self.parts)
 
     def _coordinates(self, x: Array) -> Array:
         return jnp.concatenate([part._coordinates(piece) for part, piece in self._pieces(x)])
@@ -92,12 +92,16 @@ class _Joined(Constraint):
 def independent(base: Constraint, ndims: int) -> Constraint:
     """``base`` with ``ndims`` more axes counted as part of one member."""
     check_constraint_type(base, "independent: base")
-    return _Independent(base, ndims) if check_count(ndims, "ndims", "independent", 0) else base
+    return IndependentSet(base, ndims) if check_count(ndims, "ndims", "independent", 0) else base
 
 
-def entrywise(constraint: Constraint) -> Constraint:
+def unwrap_independent(constraint: Constraint) -> Constraint:
     """``constraint`` without the axes that ``independent`` added."""
-    return entrywise(constraint.base) if isinstance(constraint, _Independent) else constraint
+    return (
+        unwrap_independent(constraint.base)
+        if isinstance(constraint, IndependentSet)
+        else constraint
+    )
 
 
 def cat(constraints: Sequence[Constraint], sizes: Sequence[int], axis: int = -1) -> Constraint:
@@ -106,7 +110,7 @@ def cat(constraints: Sequence[Constraint], sizes: Sequence[int], axis: int = -1)
     ``axis`` counts from the end, and is an event axis.
     """
     parts = _as_parts(constraints, "cat")
-    return _Joined(parts, concatenated([part.event_dim for part in parts], sizes, axis, "cat"))
+    return JoinedSet(parts, cat_layout([part.event_dim for part in parts], sizes, axis, "cat"))
 
 
 def stack(constraints: Sequence[Constraint], axis: int | None = None) -> Constraint:
@@ -115,7 +119,7 @@ def stack(constraints: Sequence[Constraint], axis: int | None = None) -> Constra
     ``axis`` counts from the end, and is an event axis: by default, the last before the parts' own.
     """
     parts = _as_parts(constraints, "stack")
-    return _Joined(parts, stacked([part.event_dim for part in parts], axis, "stack"))
+    return JoinedSet(parts, stack_layout([part.event_dim for part in parts], axis, "stack"))
 
 
 def _as_parts(constraints: Sequence[Constraint], caller: str) -> tuple[Constraint, ...]:

@@ -27,7 +27,7 @@ class Constraint(Pytree):
         raise NotImplementedError(f"{type(self).__name__} does not define feasible_like")
 
     @property
-    def _is_thin(self) -> bool:
+    def _is_lower_dimensional(self) -> bool:
         """Whether a member has fewer degrees of freedom than entries, as on a simplex."""
         return False
 

@@ -54,7 +54,7 @@ class Layout(NamedTuple):
         return jnp.stack(full, self.axis) if self.is_stack else jnp.concatenate(full, self.axis)
 
 
-def concatenated(ranks: list[int], sizes: Any, axis: int, caller: str) -> Layout:
+def cat_layout(ranks: list[int], sizes: Any, axis: int, caller: str) -> Layout:
     """The layout for parts with ``ranks`` event axes, each on a slice."""
     _check(ranks, axis, caller)
     if not isinstance(sizes, Sequence) or len(sizes) != len(ranks):
@@ -63,7 +63,7 @@ def concatenated(ranks: list[int], sizes: Any, axis: int, caller: str) -> Layout
     return Layout(sizes, axis, max(-axis, *ranks), is_stack=False)
 
 
-def stacked(ranks: list[int], axis: int | None, caller: str) -> Layout:
+def stack_layout(ranks: list[int], axis: int | None, caller: str) -> Layout:
     """The layout for parts with ``ranks`` event axes, each on an index."""
     least = max(ranks, default=0) + 1
     axis = -least if axis is None else axis

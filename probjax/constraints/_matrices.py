@@ -14,7 +14,7 @@ class _Square(Constraint):
     """A set of square matrices that has the identity in it, each given by its lower triangle."""
 
     event_dim = 2
-    _is_thin = True
+    _is_lower_dimensional = True
 
     def check(self, x: ArrayLike) -> Array:
         x = self._with_event_axes(x)

@@ -14,7 +14,7 @@ from probjax._pytree import static
 from probjax.constraints._constraint import Constraint
 
 
-class _Interval(Constraint):
+class IntervalSet(Constraint):
     """Real numbers or integers between two bounds."""
 
     low: Any
@@ -75,7 +75,7 @@ def _between(caller: str, low: Any, high: Any, **kind: Any) -> Constraint:
         raise ValueError(
             f"{caller}: low must be at most high, got {describe(low)} and {describe(high)}"
         )
-    return _Interval(*bounds, **kind)
+    return IntervalSet(*bounds, **kind)
 
 
 def _as_bound(bound: Any, subject: str) -> Any:
@@ -161,8 +161,8 @@ def integer_less_than_eq(high: ArrayLike) -> Constraint:
     return less_than_eq(high)._replace(integer=True)
 
 
-real: Constraint = _Interval(-math.inf, math.inf, open_low=True, open_high=True, text="finite")
-extended_real: Constraint = _Interval(-math.inf, math.inf, text="a number or an infinity")
+real: Constraint = IntervalSet(-math.inf, math.inf, open_low=True, open_high=True, text="finite")
+extended_real: Constraint = IntervalSet(-math.inf, math.inf, text="a number or an infinity")
 positive: Constraint = greater_than(0.0)._replace(text="positive and finite")
 nonnegative: Constraint = greater_than_eq(0.0)._replace(text="non-negative and finite")
 unit_interval: Constraint = interval(0, 1)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from probjax._checks import describe
+from probjax._checks import describe, wide_dtype
 from probjax.constraints._combinators import independent
 from probjax.constraints._constraint import Constraint
 from probjax.constraints._scalars import nonnegative, nonnegative_integer, real
@@ -46,7 +46,7 @@ class _LogWeights(_Weights):
 
 
 class _Simplex(_Weights):
-    _is_thin = True
+    _is_lower_dimensional = True
 
     def _coordinates(self, x: Array) -> Array:
         return x[:-1]
@@ -66,11 +66,11 @@ def with_slack(x: ArrayLike) -> tuple[Array, float]:
     # Rounding of the entries, then of their sum; float32's even for float64, which is often
     # promoted from it.
     slack = 2 * float(jnp.finfo(dtype).eps) + 1e-6 * math.sqrt(x.shape[-1])
-    return x.astype(jnp.promote_types(dtype, jnp.float32)), slack
+    return x.astype(wide_dtype(dtype)), slack
 
 
 class _Sphere(_Vectors):
-    _is_thin = True
+    _is_lower_dimensional = True
 
     def _check(self, x: Array) -> Array:
         x, slack = with_slack(x)

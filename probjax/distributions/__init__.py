@@ -3,9 +3,9 @@
 ``probjax`` itself exports them too. ``param`` and ``Param`` declare the parameters of a new family.
 """
 
-from probjax.distributions._base.arithmetic import divide, log_sum_exp, weigh
+from probjax.distributions._base.arithmetic import divide, log_sum_exp, safe_multiply
 from probjax.distributions._base.atoms import IntervalWithAtoms, is_atom
-from probjax.distributions._base.batched import Batched, Param, Values, as_array, param, widen
+from probjax.distributions._base.batched import Batched, Param, param
 from probjax.distributions._base.distribution import Distribution, check_distribution_type
 from probjax.distributions._base.exponential_family import ExponentialFamily
 from probjax.distributions._base.rounding import to_support

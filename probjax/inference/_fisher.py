@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from probjax._checks import widen
 from probjax.distributions import (
     Bernoulli,
     Categorical,
@@ -18,7 +19,6 @@ from probjax.distributions import (
     kl_divergence,
 )
 from probjax.inference._squared_gradients import sum_of_squares
-from probjax.samplers import widen
 
 _MAX_OUTPUTS = 256  # In a row, unless draws stand in for them. Each costs a backward pass.
 # Families whose KL has the right second derivative at its minimum, where some rules have a seam.

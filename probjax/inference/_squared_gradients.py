@@ -14,8 +14,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import Literal, primitives
 
+from probjax._checks import widen
 from probjax._jaxpr import read, run, with_fast_convolutions
-from probjax.samplers import widen
 
 _MAX_ELEMENTS = 2**22  # In the gradients and factors that are held at one time.
 

@@ -8,7 +8,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from probjax._checks import check_count, describe, is_traced
-from probjax._targets import univariate
+from probjax._targets import as_univariate
 from probjax.distributions import Bernoulli, Categorical, Distribution
 from probjax.metrics._scores import hits, with_numbers
 
@@ -84,7 +84,7 @@ def interval_width(distribution: Distribution, *, level: float = 0.95) -> Array:
         distribution: A batch of univariate ones, an ``Independent`` of them, or a mixture of those.
         level: Between 0 and 1.
     """
-    d = univariate(distribution, "interval_width")
+    d = as_univariate(distribution, "interval_width")
     low, high = central_interval(d, level, "interval_width")
     return (high - low).mean()
 

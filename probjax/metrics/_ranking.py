@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from probjax._checks import drop_trailing_ones, is_traced
+from probjax._checks import as_array, drop_trailing_ones, is_traced
 from probjax._targets import match_targets
-from probjax.distributions import Bernoulli, Categorical, Distribution, as_array, nan_unless_valid
+from probjax.distributions import Bernoulli, Categorical, Distribution, nan_unless_valid
 from probjax.metrics._scores import check_unmasked, hits
 
 

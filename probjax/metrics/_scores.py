@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from probjax._targets import match_targets, sum_rows, univariate
+from probjax._targets import as_univariate, match_targets, sum_rows
 from probjax.constraints import real
 from probjax.distributions import (
     Batched,
@@ -73,7 +73,7 @@ def with_numbers(
     distribution: Distribution, y: ArrayLike, caller: str
 ) -> tuple[Distribution, Array]:
     """A distribution for each target. A target outside its support is a miss, and no fault."""
-    d = univariate(distribution, caller)
+    d = as_univariate(distribution, caller)
     check_unmasked(d, caller)
     return d, match_targets(d, y, caller, within=real)
 

@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from probjax._checks import Shape, is_traced
+from probjax._checks import Shape, as_array, is_traced, wide_dtype
 from probjax._pytree import Pytree
 from probjax.constraints import nonnegative
-from probjax.distributions import Distribution, Normal, as_array, nan_unless_valid, require, widen
+from probjax.distributions import Distribution, Normal, nan_unless_valid, require
 from probjax.moments._random import safe_sqrt
 
 _Axes: TypeAlias = int | Sequence[int] | None
@@ -214,7 +214,7 @@ def _parts(value: Any) -> tuple[Any, Any] | None:
 
 def _variance_dtype(dtype: DTypeLike) -> DTypeLike:
     """In float16 the square of a standard deviation of 1e-4 would be 0."""
-    return widen(dtype) if jnp.dtype(dtype) == jnp.float16 else dtype
+    return wide_dtype(dtype) if jnp.dtype(dtype) == jnp.float16 else dtype
 
 
 def _is_whole(value: Any) -> bool:

@@ -17,8 +17,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import Shape
-from probjax.distributions import divide, widen
+from probjax._checks import Shape, wide_dtype
+from probjax.distributions import divide
 
 Map: TypeAlias = Callable[[Array], Array]
 
@@ -234,8 +234,8 @@ def mean_of(x: Any) -> Any:
 
 def widened(x: Any) -> Any:
     dtype = jax.typeof(x).dtype
-    is_narrow = jnp.issubdtype(dtype, jnp.floating) and dtype != widen(dtype)
-    return jnp.asarray(x, widen(dtype)) if is_narrow else x
+    is_narrow = jnp.issubdtype(dtype, jnp.floating) and dtype != wide_dtype(dtype)
+    return jnp.asarray(x, wide_dtype(dtype)) if is_narrow else x
 
 
 def total(parts: Iterable[Array]) -> Array:

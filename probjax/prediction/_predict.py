@@ -17,7 +17,7 @@ from jax.sharding import PartitionSpec as P
 from probjax._checks import as_key, check_choice, check_count
 from probjax._devices import Placement, is_same_everywhere
 from probjax._pytree import Pytree
-from probjax._targets import paired
+from probjax._targets import as_prediction
 from probjax.data import as_arrays, count_rows
 from probjax.distributions import (
     Bernoulli,
@@ -105,7 +105,7 @@ def predict(
         parts.append(predictor(batch))
         jax.block_until_ready(parts[-2:-1])  # Or every batch would queue up on the device.
     whole = jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *parts)
-    return whole._replace(distribution=paired(whole.distribution))
+    return whole._replace(distribution=as_prediction(whole.distribution))
 
 
 class Predictor:

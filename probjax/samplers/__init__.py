@@ -4,7 +4,6 @@
 gives NaN, or the lowest int32 where draws are integers.
 """
 
-from probjax.samplers._arguments import widen
 from probjax.samplers._categorical import categorical
 from probjax.samplers._counts import binomial, poisson
 from probjax.samplers._gamma import beta, dirichlet, gamma, log_gamma, scaled_log_gamma

@@ -39,11 +39,6 @@ def float_dtype(dtype: DTypeLike, caller: str) -> jnp.dtype:
     return jnp.result_type(dtype)
 
 
-def widen(array: Array) -> Array:
-    """``array`` in float32 or wider."""
-    return array.astype(jnp.promote_types(array.dtype, jnp.float32))
-
-
 def result_shape(shape: ShapeLike | None, caller: str, **batch_shapes: Shape) -> Shape:
     """``shape``, to which the parameters must broadcast; by default their common shape."""
     given = None if shape is None else as_shape(shape)

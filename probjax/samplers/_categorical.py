@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from probjax._checks import Shape
-from probjax.samplers._arguments import ShapeLike, as_classes, result_shape, widen
+from probjax._checks import Shape, widen
+from probjax.samplers._arguments import ShapeLike, as_classes, result_shape
 from probjax.samplers._noise import Noise, as_seed, fill, flat_index
 from probjax.samplers._rejection import INVALID_COUNT, first_accepted, on_explicit_mesh, rejected
 

@@ -13,9 +13,9 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from probjax import special
-from probjax._checks import Shape
+from probjax._checks import Shape, widen
 from probjax.samplers import _reproducible
-from probjax.samplers._arguments import ShapeLike, as_classes, as_real, result_shape, widen
+from probjax.samplers._arguments import ShapeLike, as_classes, as_real, result_shape
 from probjax.samplers._gamma_slope import log_slope
 from probjax.samplers._noise import Noise, as_seed
 from probjax.samplers._rejection import first_accepted, rejected

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from probjax._checks import Shape
-from probjax.samplers._arguments import ShapeLike, as_real, result_shape, widen
+from probjax._checks import Shape, widen
+from probjax.samplers._arguments import ShapeLike, as_real, result_shape
 from probjax.samplers._noise import Noise, as_seed
 from probjax.samplers._normal import quarter_sine
 from probjax.samplers._rejection import first_accepted, rejected

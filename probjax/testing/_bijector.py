@@ -9,15 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax._checks import Shape
+from probjax._checks import Shape, Values, drop_last_axes
 from probjax.bijectors import (
     Bijector,
     Identity,
-    Values,
     as_reals,
     biject_to,
     check_bijector_type,
-    leading,
     transform_to,
 )
 from probjax.constraints import Constraint
@@ -86,7 +84,10 @@ def _check_shapes(b: Bijector, x: Array) -> None:
         "forward": (y.shape, b.forward_shape(x.shape)),
         "inverse": (back.shape, b.inverse_shape(y.shape)),
         "the round trip": (b.inverse_shape(y.shape), x.shape),
-        "the batch": (leading(y.shape, b.codomain.event_dim), leading(x.shape, b.event_dim)),
+        "the batch": (
+            drop_last_axes(y.shape, b.codomain.event_dim),
+            drop_last_axes(x.shape, b.event_dim),
+        ),
     }
     for name, (got, expected) in shapes.items():
         _require(got == expected, f"the shape of {name} must be {expected}, got {got}")
@@ -147,8 +148,8 @@ def _across(b: Bijector, x: Array, y: Array) -> _Results:
 
 def _derivatives(b: Bijector, x: Array) -> _Results:
     """For each member of the batch, how the free entries of ``x`` and of its image move."""
-    chart = biject_to(b.domain) if b.domain._is_thin else Identity()
-    free, batch = chart.inverse(x), leading(x.shape, b.event_dim)
+    chart = biject_to(b.domain) if b.domain._is_lower_dimensional else Identity()
+    free, batch = chart.inverse(x), drop_last_axes(x.shape, b.event_dim)
     event = free.shape[len(batch) :]
     basis = jnp.eye(math.prod(event), dtype=x.dtype).reshape(-1, *(1,) * len(batch), *event)
     # The last direction moves each member at its own rate, which shows up any that interact.

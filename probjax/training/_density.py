@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import as_key, check_callable, check_choice, check_count
+from probjax._checks import as_array, as_key, check_callable, check_choice, check_count
 from probjax._targets import sum_rows
 from probjax.data import count_rows
-from probjax.distributions import Distribution, Joint, as_array, check_distribution_type, require
+from probjax.distributions import Distribution, Joint, check_distribution_type, require
 from probjax.losses import Losses, for_each_row, per_example
 from probjax.nn import signature_of
 from probjax.prediction import run_model

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from probjax._checks import as_key, check_callable, check_choice, check_count
+from probjax._checks import as_array, as_key, check_callable, check_choice, check_count
 from probjax._pytree import Pytree, field
 from probjax._targets import match_targets, sum_rows
 from probjax.constraints import nonnegative
 from probjax.data import unpack
-from probjax.distributions import Bernoulli, Categorical, as_array, require
+from probjax.distributions import Bernoulli, Categorical, require
 from probjax.losses import Losses, for_each_row, is_kl, per_example
 from probjax.nn import Ensemble, map_over_keys
 from probjax.prediction import (

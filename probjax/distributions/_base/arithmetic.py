@@ -104,7 +104,7 @@ def safe_log1m(p: Array) -> Array:
     return jnp.where(p == 1, -jnp.inf, jnp.log1p(-jnp.where(p == 1, 0, p)))
 
 
-def weigh(p: Array, x: Array) -> Array:
+def safe_multiply(p: Array, x: Array) -> Array:
     """``p * x``, where a weight of zero cancels even an infinite or undefined ``x``."""
     return p * jnp.where((p == 0) & ~jnp.isfinite(x), 0, x)
 

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax._pytree import field
-from probjax.constraints import Constraint, _Interval
+from probjax.constraints import Constraint, IntervalSet
 
 
-class IntervalWithAtoms(_Interval):
+class IntervalWithAtoms(IntervalSet):
     """An interval in which ``log_prob`` is a log-mass at ``atoms``, and a log-density elsewhere.
 
     An atom may lie on a bound, so there the CDF need not be 0 and draws are not moved off it.

@@ -2,20 +2,18 @@
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, dataclass_transform
+from typing import TYPE_CHECKING, Any, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike, DTypeLike
+from jax.typing import DTypeLike
 
-from probjax._checks import Shape, as_shape, is_traced
+from probjax._checks import Shape, Values, as_array, as_shape, is_traced, wide_dtype
 from probjax._pytree import REQUIRED, Field, Pytree, field, static
 from probjax.constraints import Constraint
 from probjax.distributions._base.validation import nan_unless_valid, require, resolve_validate_args
-
-Values: TypeAlias = ArrayLike | Sequence[Any]
 
 if TYPE_CHECKING:
 
@@ -45,33 +43,6 @@ def param(
     return Field(default, kw_only, read=read, constraint=constraint)
 
 
-def as_array(value: Values, subject: str) -> Array:
-    """An array of real numbers, concrete if ``value`` is, even in a function being traced."""
-    try:
-        with jax.ensure_compile_time_eval():
-            array = jnp.asarray(_without_huge_integers(value))
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{subject} must be an array of real numbers, got {value!r}") from error
-    if jnp.iscomplexobj(array) or jax.dtypes.issubdtype(array.dtype, jax.dtypes.extended):
-        raise TypeError(f"{subject} must be an array of real numbers, got {array.dtype}")
-    return array
-
-
-def _without_huge_integers(value: Any) -> Any:
-    """JAX wraps integers beyond 32 bits around in silence. As floats they keep their size."""
-    if isinstance(value, Array) or is_traced(value):
-        return value
-    host = np.asarray(value)
-    if host.dtype.kind in "iu" and not (host == host.astype(np.int32)).all():
-        return host.astype(float)
-    return value
-
-
-def widen(dtype: DTypeLike) -> np.dtype:
-    """The type that results of type ``dtype`` are computed in: float32 or wider."""
-    return jnp.promote_types(dtype, jnp.float32)
-
-
 @dataclass_transform(eq_default=False, field_specifiers=(field, static, param))
 class Batched(Pytree):
     """A pytree in which every leaf starts with the same batch axes.
@@ -92,7 +63,9 @@ class Batched(Pytree):
         dtype = jnp.result_type(*reals, float)
         for name, constraint in self.arg_constraints.items():
             with jax.ensure_compile_time_eval():  # bfloat16 cannot count past 256.
-                value = jnp.asarray(values[name], widen(dtype) if constraint.is_discrete else dtype)
+                value = jnp.asarray(
+                    values[name], wide_dtype(dtype) if constraint.is_discrete else dtype
+                )
             if value.ndim < constraint.event_dim:
                 raise ValueError(
                     f"{subjects[name]} must have at least {constraint.event_dim} axes, "
@@ -195,7 +168,7 @@ class Batched(Pytree):
         as in an optimiser's step.
         """
         ok = self._validity()
-        dtype = widen(jnp.result_type(self._float_dtype, *dtypes))
+        dtype = wide_dtype(jnp.result_type(self._float_dtype, *dtypes))
         fields: dict[str, Any] = {name: p._prepare(dtype)[0] for name, p in self._parts.items()}
         for name, constraint in self.arg_constraints.items():
             value = jnp.asarray(vars(self)[name], dtype)
@@ -221,7 +194,7 @@ class Batched(Pytree):
             raise ValueError(f"{type(self).__name__}: cannot broadcast batch shape {old} to {new}")
         return self._map_batch(lambda leaf, own: jnp.broadcast_to(leaf, new + own))
 
-    def _widen_batch(self, batch_shape: Shape) -> Self:
+    def _broadcast_batch(self, batch_shape: Shape) -> Self:
         """``broadcast_to`` for a composite's parts: copies nothing that has the shape already."""
         return self if self.batch_shape == batch_shape else self.broadcast_to(batch_shape)
 

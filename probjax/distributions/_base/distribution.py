@@ -11,11 +11,11 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from probjax import samplers
-from probjax._checks import Shape, as_key, as_shape, drop_trailing_ones
+from probjax._checks import Shape, Values, as_array, as_key, as_shape, drop_trailing_ones
 from probjax._pytree import static
-from probjax.constraints import Constraint, _Interval, unit_interval
+from probjax.constraints import Constraint, IntervalSet, unit_interval
 from probjax.distributions._base.atoms import IntervalWithAtoms
-from probjax.distributions._base.batched import Batched, Values, as_array
+from probjax.distributions._base.batched import Batched
 from probjax.distributions._base.quantile import search_quantile
 from probjax.distributions._base.rounding import to_support, widen_within
 from probjax.distributions._base.validation import nan_unless_valid, require
@@ -292,8 +292,8 @@ class Distribution(Batched):
             nan_unless_valid(nan_unless_valid(log_prob, is_number), ok), shape
         ).astype(dtype)
 
-    def _range(self, method: str) -> _Interval:
-        if self.event_shape or not isinstance(support := self.support, _Interval):
+    def _range(self, method: str) -> IntervalSet:
+        if self.event_shape or not isinstance(support := self.support, IntervalSet):
             raise NotImplementedError(
                 f"{type(self).__name__}: {method} needs a univariate distribution on an interval, "
                 f"got event shape {self.event_shape}"

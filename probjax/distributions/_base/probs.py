@@ -13,7 +13,7 @@ from probjax import samplers, special
 from probjax._checks import Shape
 from probjax.constraints import (
     Constraint,
-    _Interval,
+    IntervalSet,
     extended_real,
     log_weights,
     unit_interval,
@@ -23,7 +23,7 @@ from probjax.distributions._base.arithmetic import (
     log_sum_exp,
     safe_log,
     safe_log1m,
-    weigh,
+    safe_multiply,
 )
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._base.distribution import Distribution
@@ -89,7 +89,7 @@ class BinaryProbs(_ProbsOrLogits):
     def _excluding(self, p: int) -> dict[str, Constraint]:
         """The rule for a family that needs ``probs`` to differ from 0, or from 1."""
         low, high = (-math.inf, math.inf) if self._from_logits else (0, 1)
-        rule = _Interval(low, high, open_low=p == 0, open_high=p == 1)
+        rule = IntervalSet(low, high, open_low=p == 0, open_high=p == 1)
         return {"logits" if self._from_logits else "probs": rule}
 
 
@@ -126,7 +126,7 @@ class ClassProbs(_ProbsOrLogits):
         return samplers.categorical(key, logits, shape)
 
     def _class_entropy(self) -> Array:
-        return -weigh(self.probs, self.logits).sum(-1)
+        return -safe_multiply(self.probs, self.logits).sum(-1)
 
     def _log_expectation(self, log_values: Array) -> Array:
         """``log sum(probs * exp(log_values))`` over the last axis."""

@@ -7,14 +7,14 @@ from jax import Array
 
 from probjax.constraints import (
     Constraint,
-    _Interval,
-    _Joined,
-    _Simplex,
+    IntervalSet,
+    JoinedSet,
     corr_cholesky,
-    entrywise,
     positive_definite,
     real,
+    simplex,
     sphere,
+    unwrap_independent,
 )
 from probjax.distributions._base.atoms import IntervalWithAtoms, is_atom
 
@@ -28,15 +28,15 @@ def to_support(x: Array, support: Constraint, dtype: np.dtype) -> Array:
         if not jnp.issubdtype(x.dtype, jnp.floating):
             return x.astype(dtype)
         return jnp.where(x < float(jnp.iinfo(dtype).max), x.astype(dtype), jnp.iinfo(dtype).min)
-    support = entrywise(support)
-    if isinstance(support, _Joined):
+    support = unwrap_independent(support)
+    if isinstance(support, JoinedSet):
         return support._by_piece(lambda part, piece: to_support(piece, part, dtype), x)
     if isinstance(support, type(positive_definite)) and dtype != x.dtype:
         x *= 1 + x.shape[-1] * float(jnp.finfo(dtype).eps) * jnp.eye(x.shape[-1], dtype=x.dtype)
     x = x.astype(dtype)
-    if isinstance(support, _Simplex):
+    if isinstance(support, type(simplex)):
         return jnp.maximum(x, jnp.finfo(dtype).tiny)
-    if support is real or support.is_discrete or not isinstance(support, _Interval):
+    if support is real or support.is_discrete or not isinstance(support, IntervalSet):
         return x
     low, high = (jax.lax.stop_gradient(jnp.asarray(b, dtype)) for b in (support.low, support.high))
     tiny = jnp.finfo(dtype).tiny  # What lies between it and 0 counts as 0.
@@ -50,11 +50,11 @@ def to_support(x: Array, support: Constraint, dtype: np.dtype) -> Array:
 
 def widen_within(x: Array, support: Constraint, dtype: np.dtype) -> Array:
     """A member of ``support`` as ``dtype``, with a sum or length of 1 restored to its precision."""
-    support = entrywise(support)
+    support = unwrap_independent(support)
     narrow = jnp.issubdtype(x.dtype, jnp.floating) and jnp.finfo(x.dtype).bits < 32
     wide = x.astype(dtype)
-    if not narrow or not isinstance(support, (_Simplex, type(sphere), type(corr_cholesky))):
+    if not narrow or not isinstance(support, (type(simplex), type(sphere), type(corr_cholesky))):
         return wide
-    order = 1 if isinstance(support, _Simplex) else 2
+    order = 1 if isinstance(support, type(simplex)) else 2
     size = jnp.linalg.norm(jax.lax.stop_gradient(wide), order, -1, keepdims=True)
     return wide / jnp.where(jnp.abs(size - 1) <= 2 * float(jnp.finfo(x.dtype).eps), size, 1)

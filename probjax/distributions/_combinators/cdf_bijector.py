@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax._checks import Shape
-from probjax.bijectors import Bijector, nudge, strictly_between
+from probjax.bijectors import Bijector, straight_through, strictly_between
 from probjax.constraints import Constraint, open_interval
 from probjax.distributions._base.atoms import IntervalWithAtoms
 from probjax.distributions._base.distribution import Distribution
@@ -39,7 +39,7 @@ class CDF(Bijector):
     def _forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
         y, support = self.distribution.cdf(x), self.distribution._range("cdf")
         interior = (x > support.low) & (x < support.high)
-        y = nudge(y, jnp.where(interior, strictly_between(y, 0, 1), y))
+        y = straight_through(y, jnp.where(interior, strictly_between(y, 0, 1), y))
         return y, self.distribution.log_prob(x)
 
     def _inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
@@ -50,9 +50,9 @@ class CDF(Bijector):
     def _batch_shape(self) -> Shape:
         return self.distribution.batch_shape
 
-    def _widen(self, batch_shape: Shape) -> Self:
+    def _broadcast_batch(self, batch_shape: Shape) -> Self:
         shape = jnp.broadcast_shapes(batch_shape, self._batch_shape)
-        return self._replace(distribution=self.distribution._widen_batch(shape))
+        return self._replace(distribution=self.distribution._broadcast_batch(shape))
 
     def _checks(self) -> list[Array]:
         ok = self.distribution._validity()

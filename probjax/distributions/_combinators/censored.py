@@ -2,7 +2,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax._checks import Shape
-from probjax.constraints import _Interval
+from probjax.constraints import IntervalSet
 from probjax.distributions._base.atoms import IntervalWithAtoms, is_atom
 from probjax.distributions._combinators.restricted import Bounded
 
@@ -22,11 +22,11 @@ class Censored(Bounded):
         return self.base.has_grad
 
     @property
-    def support(self) -> _Interval:
+    def support(self) -> IntervalSet:
         whole = self.base._range("Censored")
         low, high = (self._clip(jnp.asarray(b, self.low.dtype)) for b in (whole.low, whole.high))
         if whole.is_discrete:
-            return _Interval(low, high, integer=True)
+            return IntervalSet(low, high, integer=True)
         # A bound that cuts nothing off has no mass, and NaN equals no value.
         atoms = (
             jnp.where(self.low > whole.low, self.low, jnp.nan),

@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from probjax._checks import Shape
-from probjax.constraints import _Interval
-from probjax.distributions._base.batched import Batched, widen
+from probjax._checks import Shape, wide_dtype
+from probjax.constraints import IntervalSet
+from probjax.distributions._base.batched import Batched
 from probjax.distributions._base.distribution import Distribution, check_distribution_type
 
 
@@ -26,7 +26,7 @@ def check_array_valued(d: Distribution, subject: str) -> None:
 
 def check_univariate(d: Distribution, subject: str) -> None:
     check_array_valued(d, subject)
-    if d.event_shape or not isinstance(d.support, _Interval):
+    if d.event_shape or not isinstance(d.support, IntervalSet):
         raise ValueError(
             f"{subject} must be univariate, on an interval, got event shape {d.event_shape}"
         )
@@ -50,7 +50,7 @@ class Wrapper(Distribution):
         super().__post_init__()
         shape = common_batch_shape([self.base.batch_shape, self.batch_shape], type(self).__name__)
         params = {name: jnp.broadcast_to(vars(self)[name], shape) for name in self.arg_constraints}
-        self._set(base=self.base._widen_batch(shape), **params)
+        self._set(base=self.base._broadcast_batch(shape), **params)
 
     @property
     def event_shape(self) -> Shape:
@@ -77,11 +77,11 @@ class Collection(Distribution):
     def _broadcast_params(self) -> None:
         shape, children = self.batch_shape, self._children
         self._set(
-            **jax.tree.map(lambda d: d._widen_batch(shape), children, is_leaf=is_distribution)
+            **jax.tree.map(lambda d: d._broadcast_batch(shape), children, is_leaf=is_distribution)
         )
 
     def _prepare(self, *dtypes: DTypeLike) -> tuple[Self, Array | None]:
-        dtype = widen(jnp.result_type(self._float_dtype, *dtypes))
+        dtype = wide_dtype(jnp.result_type(self._float_dtype, *dtypes))
         ready = jax.tree.map(
             lambda d: d._prepare(dtype)[0], self._children, is_leaf=is_distribution
         )
@@ -120,7 +120,7 @@ class Forwarding(Distribution):
     def _entropy(self) -> Array:
         return self._combine(self.base.entropy())
 
-    def _range(self, method: str) -> _Interval:
+    def _range(self, method: str) -> IntervalSet:
         return super()._range(method) if self.event_shape else self.base._range(method)
 
     def _log_cdf(self, x: Array) -> Array:

@@ -7,8 +7,7 @@ import numpy as np
 from jax import Array
 
 from probjax._checks import Shape
-from probjax.bijectors import entrywise
-from probjax.constraints import Constraint, _Interval, independent
+from probjax.constraints import Constraint, IntervalSet, independent, unwrap_independent
 from probjax.distributions._base.atoms import IntervalWithAtoms, is_atom
 from probjax.distributions._base.distribution import Distribution
 from probjax.distributions._combinators.composite import Collection, check_array_valued
@@ -26,8 +25,8 @@ class ListedMixture(MixtureBase):
     @property
     def support(self) -> Constraint:
         supports = [member.support for member in self._members]
-        entries = [entrywise(support) for support in supports]
-        intervals = [entry for entry in entries if isinstance(entry, _Interval)]
+        entries = [unwrap_independent(support) for support in supports]
+        intervals = [entry for entry in entries if isinstance(entry, IntervalSet)]
         rank = len(self.event_shape)
         if len(intervals) < len(entries):
             same = len({jax.tree.structure(support) for support in supports}) == 1
@@ -40,7 +39,7 @@ class ListedMixture(MixtureBase):
         discrete = any(entry.is_discrete for entry in entries)
         if atoms and not discrete:
             return independent(IntervalWithAtoms(low, high, atoms=atoms), rank)
-        return independent(_Interval(low, high, integer=discrete), rank)
+        return independent(IntervalSet(low, high, integer=discrete), rank)
 
     def _each(self, method: str, *args: Array) -> Array:
         results = (getattr(member, method)(*args) for member in self._members)

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.constraints import Constraint, _Interval, independent
-from probjax.distributions._base.arithmetic import safe_log1m, weigh
+from probjax.constraints import Constraint, IntervalSet, independent
+from probjax.distributions._base.arithmetic import safe_log1m, safe_multiply
 from probjax.distributions._base.atoms import IntervalWithAtoms, is_atom
 from probjax.distributions._base.distribution import Distribution
 from probjax.distributions._base.quantile import search_quantile
@@ -34,12 +34,12 @@ class MixtureBase(Distribution):
 
     def _everything(self, *, discrete: bool) -> Constraint:
         """The support where those of the components have no simple hull."""
-        line = _Interval(-math.inf, math.inf, open_low=True, open_high=True, integer=discrete)
+        line = IntervalSet(-math.inf, math.inf, open_low=True, open_high=True, integer=discrete)
         return independent(line, len(self.event_shape))
 
     def _average(self, x: Array, rank: int = 0) -> Array:
         """The mean over the last axis of ``x``, which follows ``rank`` event axes."""
-        return weigh(jnp.expand_dims(self._choice.probs, range(-rank - 1, -1)), x).sum(-1)
+        return safe_multiply(jnp.expand_dims(self._choice.probs, range(-rank - 1, -1)), x).sum(-1)
 
     def _log_prob(self, x: Array) -> Array:
         log_probs = self._each("log_prob", x)

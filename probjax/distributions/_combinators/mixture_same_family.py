@@ -4,8 +4,7 @@ import numpy as np
 from jax import Array
 
 from probjax._checks import Shape
-from probjax.bijectors import entrywise
-from probjax.constraints import Constraint, _Interval, independent
+from probjax.constraints import Constraint, IntervalSet, independent, unwrap_independent
 from probjax.distributions._base.atoms import IntervalWithAtoms, is_atom
 from probjax.distributions._base.distribution import Distribution
 from probjax.distributions._combinators.composite import check_array_valued
@@ -49,7 +48,7 @@ class MixtureSameFamily(MixtureBase):
             ) from None
         self._set(
             mixing=mixing.broadcast_to(shape),
-            components=components._widen_batch((*shape, mixing.num_classes)),
+            components=components._broadcast_batch((*shape, mixing.num_classes)),
         )
 
     @property
@@ -63,13 +62,13 @@ class MixtureSameFamily(MixtureBase):
     @property
     def support(self) -> Constraint:
         support = self.components.support
-        if isinstance(entry := entrywise(support), _Interval):
+        if isinstance(entry := unwrap_independent(support), IntervalSet):
             return independent(self._hull(entry), support.event_dim)
         if any(map(jnp.ndim, jax.tree.leaves(support))):
             return self._everything(discrete=support.is_discrete)
         return support
 
-    def _hull(self, entry: _Interval) -> _Interval:
+    def _hull(self, entry: IntervalSet) -> IntervalSet:
         """An interval that holds those of all components."""
         shape = self.components.batch_shape + self.event_shape
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.constraints import Constraint, _Interval, extended_real
+from probjax.constraints import Constraint, IntervalSet, extended_real
 from probjax.distributions._base.arithmetic import from_smaller_tail
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._base.distribution import Distribution
@@ -31,7 +31,7 @@ class Bounded(Wrapper):
         if self.base.support.is_discrete:
             with jax.ensure_compile_time_eval():
                 first = jnp.ceil(self.low)
-            return {"high": _Interval(first, math.inf, text="at least low, rounded up")}
+            return {"high": IntervalSet(first, math.inf, text="at least low, rounded up")}
         return {"high": above(self.low)}
 
     @property
@@ -42,7 +42,7 @@ class Bounded(Wrapper):
 
 
 def above(low: Array) -> Constraint:
-    return _Interval(low, math.inf, open_low=True, text="greater than low")
+    return IntervalSet(low, math.inf, open_low=True, text="greater than low")
 
 
 class Renormalized(Distribution):
@@ -51,7 +51,7 @@ class Renormalized(Distribution):
     if TYPE_CHECKING:
 
         @property
-        def support(self) -> _Interval: ...
+        def support(self) -> IntervalSet: ...
 
     def _log_share(self, a: Array, b: Array) -> Array:
         """``log P(a < X <= b)``, for ``a <= b`` between ``_ends``."""

@@ -9,19 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax._checks import Shape, is_traced
+from probjax._checks import Shape, drop_last_axes, is_traced
 from probjax.bijectors import (
     Bijector,
     Compose,
     check_bijector_type,
-    check_dimensions,
-    closest,
-    entrywise,
-    image,
-    leading,
-    takes,
+    check_log_det_exists,
+    clip_to_set,
+    image_under,
+    within_domain,
 )
-from probjax.constraints import Constraint, _Interval, _Joined, real
+from probjax.constraints import Constraint, IntervalSet, JoinedSet, real, unwrap_independent
 from probjax.distributions._base.atoms import IntervalWithAtoms
 from probjax.distributions._base.distribution import Distribution
 from probjax.distributions._base.rounding import to_support
@@ -60,7 +58,9 @@ class TransformedDistribution(Distribution):
         check_bijector_type(b, f"{family}: bijector")
         if not b.bijective:
             raise ValueError(f"{family}: bijector must be bijective to give a density, got {b}")
-        if base.support.is_discrete or isinstance(entrywise(base.support), IntervalWithAtoms):
+        if base.support.is_discrete or isinstance(
+            unwrap_independent(base.support), IntervalWithAtoms
+        ):
             raise ValueError(f"{family}: base must be continuous, got {type(base).__name__}")
         given, rank = base.batch_shape + base.event_shape, len(base.event_shape)
         if len(given) < b.event_dim:
@@ -73,12 +73,12 @@ class TransformedDistribution(Distribution):
             raise ValueError(f"{family}: {b} must take values of shape {given}") from error
         if shape[len(shape) - rank :] != base.event_shape:
             raise ValueError(f"{family}: {b} must not widen event shape {base.event_shape}")
-        base = base._widen_batch(leading(shape, rank))
+        base = base._broadcast_batch(drop_last_axes(shape, rank))
         if b.event_dim > rank:
             base = Independent(base, b.event_dim - rank)
         spare = len(base.event_shape) - b.event_dim
-        self._set(base=base, bijector=b._widen(base.batch_shape + (1,) * spare))
-        check_dimensions(b._steps, base.support)
+        self._set(base=base, bijector=b._broadcast_batch(base.batch_shape + (1,) * spare))
+        check_log_det_exists(b._steps, base.support)
         super().__post_init__()
         if self.validate_args is not False:
             for step, inputs, ok in self._domain_checks():
@@ -127,14 +127,16 @@ class TransformedDistribution(Distribution):
     def _domain_checks(self) -> list[tuple[Bijector, Constraint, Array | bool]]:
         """Each step that does not take every number, its inputs, and whether it takes those."""
         steps = self.bijector._steps
-        partial = [i for i, step in enumerate(steps) if entrywise(step.domain) is not real]
+        partial = [i for i, step in enumerate(steps) if unwrap_independent(step.domain) is not real]
         supports = self._supports() if partial else []
-        return [(steps[i], supports[i], takes(steps[i], supports[i])) for i in partial]
+        return [(steps[i], supports[i], within_domain(steps[i], supports[i])) for i in partial]
 
     def _supports(self) -> list[Constraint]:
         """That of the base, then its image after each step."""
         steps, start = self.bijector._steps, self.base.support
-        return list(itertools.accumulate(steps, lambda s, step: image(step, s), initial=start))
+        return list(
+            itertools.accumulate(steps, lambda s, step: image_under(step, s), initial=start)
+        )
 
     def _pull_back(self, y: Array) -> tuple[Array, Array]:
         """``inverse_and_log_det``, where rounding cannot carry a value out of a step's inputs."""
@@ -243,12 +245,12 @@ def _keep_inside(
     step: Bijector, x: Array, inputs: Constraint, y: Array, outputs: Constraint
 ) -> Array:
     """The preimage ``x`` of ``y``, moved into ``inputs``, and off its bounds if ``y`` is."""
-    inputs, outputs = entrywise(inputs), entrywise(outputs)
+    inputs, outputs = unwrap_independent(inputs), unwrap_independent(outputs)
     if inputs is real or step._rearranges:
         return x
-    if not isinstance(inputs, _Interval | _Joined):
-        return closest(inputs, x)
+    if not isinstance(inputs, IntervalSet | JoinedSet):
+        return clip_to_set(inputs, x)
     inside = to_support(x, inputs, x.dtype)
-    if step.event_dim or not (isinstance(inputs, _Interval) and isinstance(outputs, _Interval)):
+    if step.event_dim or not (isinstance(inputs, IntervalSet) and isinstance(outputs, IntervalSet)):
         return inside
-    return jnp.where((y > outputs.low) & (y < outputs.high), inside, closest(inputs, x))
+    return jnp.where((y > outputs.low) & (y < outputs.high), inside, clip_to_set(inputs, x))

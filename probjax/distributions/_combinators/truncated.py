@@ -4,7 +4,7 @@ from jax import Array
 
 from probjax import samplers, special
 from probjax._checks import Shape, is_traced
-from probjax.constraints import _Interval
+from probjax.constraints import IntervalSet
 from probjax.distributions._base import variates
 from probjax.distributions._base.arithmetic import (
     gauss_legendre,
@@ -52,11 +52,11 @@ class Truncated(Bounded, Renormalized):
         return None if ok is None else ok & self._overlaps()
 
     @property
-    def support(self) -> _Interval:
+    def support(self) -> IntervalSet:
         (low, high), whole = self._bounds, self.base._range("Truncated")
         low = jnp.where(low < whole.low, whole.low, low)
         high = jnp.where(high > whole.high, whole.high, high)
-        return _Interval(low, high, integer=whole.is_discrete)
+        return IntervalSet(low, high, integer=whole.is_discrete)
 
     def _log_mass(self, a: Array, b: Array) -> Array:
         """``log P(a < X <= b)`` under the base, as a difference of the smaller tails."""

@@ -5,11 +5,11 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.constraints import _Interval
+from probjax.constraints import IntervalSet
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._base.distribution import Distribution
 
-degrees_of_freedom = _Interval(0, math.inf, open_low=True, text="positive")
+degrees_of_freedom = IntervalSet(0, math.inf, open_low=True, text="positive")
 
 
 class Student(Distribution):

@@ -8,7 +8,7 @@ from probjax import special
 from probjax._checks import Shape
 from probjax.constraints import (
     Constraint,
-    _Interval,
+    IntervalSet,
 )
 from probjax.distributions._base import variates
 from probjax.distributions._base.arithmetic import (
@@ -29,7 +29,7 @@ class GeneralizedExtremeValue(ExtremeTail):
     @property
     def support(self) -> Constraint:
         c, end = self.concentration, self._end
-        return _Interval(
+        return IntervalSet(
             jnp.where(c > 0, end, -jnp.inf),
             jnp.where(c < 0, end, jnp.inf),
             open_low=True,

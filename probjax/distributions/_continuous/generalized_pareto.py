@@ -2,7 +2,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax._checks import Shape
-from probjax.constraints import Constraint, _Interval
+from probjax.constraints import Constraint, IntervalSet
 from probjax.distributions._base import variates
 from probjax.distributions._base.arithmetic import (
     safe_log,
@@ -20,7 +20,7 @@ class GeneralizedPareto(ExtremeTail, ByHazard):
     @property
     def support(self) -> Constraint:
         high = jnp.where(self.concentration < 0, self._end, jnp.inf)
-        return _Interval(self.loc, high, open_high=True)
+        return IntervalSet(self.loc, high, open_high=True)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return self._from_draw(variates.exponential(key, shape, self.dtype))

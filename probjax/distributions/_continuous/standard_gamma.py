@@ -42,8 +42,8 @@ def scaled_quantile(a: Array, p: Array, scale: Array, *, power: Array | int, upp
 
 def entropy_of_log(a: Array) -> Array:
     """The entropy of ``log y``: ``lgamma(a) - a digamma(a) + a``, less the terms that cancel."""
-    leading = (math.log(2 * math.pi) - jnp.log(a)) / 2
-    return leading + special.stirling_error(a) + a * special.log_minus_digamma(a)
+    drop_last_axes = (math.log(2 * math.pi) - jnp.log(a)) / 2
+    return drop_last_axes + special.stirling_error(a) + a * special.log_minus_digamma(a)
 
 
 def entropy_of_log_ratio(a: Array, b: Array) -> Array:

@@ -17,7 +17,7 @@ from jax import Array
 
 from probjax import samplers, special
 from probjax._checks import Shape
-from probjax.constraints import Constraint, _Interval, extended_real, positive, real
+from probjax.constraints import Constraint, IntervalSet, extended_real, positive, real
 from probjax.distributions._base.arithmetic import divide, safe_log
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._combinators.restricted import Renormalized, above
@@ -57,8 +57,8 @@ class TruncatedNormal(Renormalized):
         return {"high": above(self.low)}
 
     @property
-    def support(self) -> _Interval:
-        return _Interval(self.low, self.high)
+    def support(self) -> IntervalSet:
+        return IntervalSet(self.low, self.high)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         u = samplers.open_uniform(key, shape, self.dtype)

@@ -7,7 +7,7 @@ from jax import Array
 from probjax import samplers, special
 from probjax._checks import Shape
 from probjax.constraints import (
-    _Interval,
+    IntervalSet,
     nonnegative,
     real,
 )
@@ -32,8 +32,8 @@ class VonMises(Distribution):
     concentration: Param = param(nonnegative)
     support = real
 
-    def _range(self, method: str) -> _Interval:
-        return _Interval(self.loc - math.pi, self.loc + math.pi)
+    def _range(self, method: str) -> IntervalSet:
+        return IntervalSet(self.loc - math.pi, self.loc + math.pi)
 
     def _log_density(self, distance: Array) -> Array:
         kappa = self.concentration

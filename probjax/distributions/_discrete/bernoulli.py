@@ -4,7 +4,7 @@ from jax import Array
 from probjax._checks import Shape
 from probjax.constraints import boolean
 from probjax.distributions._base import variates
-from probjax.distributions._base.arithmetic import weigh
+from probjax.distributions._base.arithmetic import safe_multiply
 from probjax.distributions._base.probs import BinaryProbs
 
 
@@ -58,7 +58,7 @@ class Bernoulli(BinaryProbs):
         return self.logits > 0
 
     def _entropy(self) -> Array:
-        return -weigh(self.probs, self._log_p) - weigh(self._q, self._log_q)
+        return -safe_multiply(self.probs, self._log_p) - safe_multiply(self._q, self._log_q)
 
     def _enumerate_support(self) -> Array:
         return jnp.arange(2)

@@ -5,7 +5,7 @@ from probjax import special
 from probjax._checks import Shape
 from probjax.constraints import Constraint, nonnegative_integer
 from probjax.distributions._base import variates
-from probjax.distributions._base.arithmetic import divide, weigh
+from probjax.distributions._base.arithmetic import divide, safe_multiply
 from probjax.distributions._base.probs import BinaryProbs
 
 _BLOCK = 4096
@@ -28,7 +28,7 @@ class Geometric(BinaryProbs):
         return jnp.where(blocks < 2**31 // _BLOCK, count, jnp.iinfo(jnp.int32).min)
 
     def _log_prob(self, x: Array) -> Array:
-        return weigh(x, self._log_q) + self._log_p
+        return safe_multiply(x, self._log_q) + self._log_p
 
     def _log_cdf(self, x: Array) -> Array:
         rare = self._log_p < -60  # There the complement's log may underflow.
@@ -49,5 +49,5 @@ class Geometric(BinaryProbs):
 
     def _entropy(self) -> Array:
         rare = self._log_p < -40
-        waiting = divide(weigh(self._q, self._log_q), jnp.where(rare, 1, self.probs))
+        waiting = divide(safe_multiply(self._q, self._log_q), jnp.where(rare, 1, self.probs))
         return -self._log_p - jnp.where(rare, -1, waiting)

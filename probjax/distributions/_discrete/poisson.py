@@ -8,12 +8,12 @@ from probjax import samplers, special
 from probjax._checks import Shape
 from probjax.constraints import (
     Constraint,
-    _Interval,
+    IntervalSet,
     extended_real,
     nonnegative,
     nonnegative_integer,
 )
-from probjax.distributions._base.arithmetic import safe_exp, safe_log, weigh
+from probjax.distributions._base.arithmetic import safe_exp, safe_log, safe_multiply
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._base.distribution import Distribution
 
@@ -38,7 +38,7 @@ class Poisson(Distribution):
         super().__post_init__()
 
     def _further_constraints(self) -> dict[str, Constraint]:
-        below_infinity = _Interval(-math.inf, math.inf, open_low=False, open_high=True)
+        below_infinity = IntervalSet(-math.inf, math.inf, open_low=False, open_high=True)
         return {"log_rate": below_infinity} if self._from_log else {}
 
     @property
@@ -58,7 +58,7 @@ class Poisson(Distribution):
         if self._from_log:
             # The mass at the nearest moderate rate, and the step from there, which has the slopes.
             near = jax.lax.stop_gradient(jnp.clip(self.log_rate, 0, 80))
-            step = weigh(x, self.log_rate - near) + (safe_exp(near) - self.rate)
+            step = safe_multiply(x, self.log_rate - near) + (safe_exp(near) - self.rate)
             return jnp.where(x == 0, -self.rate, special.log_poisson(x, safe_exp(near)) + step)
         impossible = (self.rate == 0) & (x > 0)
         return jnp.where(
@@ -100,4 +100,4 @@ class Poisson(Distribution):
         log_mass = terms._log_prob(jnp.arange(128, dtype=low.dtype))
         series = jnp.array([863 / 2520, 9 / 80, 19 / 360, 1 / 24, 1 / 12, 0], high.dtype)
         expansion = (jnp.log(high) + math.log(2 * math.pi) + 1) / 2 - jnp.polyval(series, 1 / high)
-        return jnp.where(small, -weigh(jnp.exp(log_mass), log_mass).sum(-1), expansion)
+        return jnp.where(small, -safe_multiply(jnp.exp(log_mass), log_mass).sum(-1), expansion)

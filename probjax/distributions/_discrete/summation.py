@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax.distributions._base.arithmetic import weigh
+from probjax.distributions._base.arithmetic import safe_multiply
 from probjax.distributions._base.distribution import Distribution
 
 _END = 24  # Counts added one by one at each end. The window rises half way along them.
@@ -37,7 +37,7 @@ def sum_on_each_side(term: Term, split: Array, total: Array) -> Array:
     def add(result: Array, index: Array) -> tuple[Array, None]:
         from_start, to_end, weight = _nodes(index.reshape(-1, *[1] * length.ndim), length, count)
         terms = term(jnp.minimum(before + from_start, total), after + to_end)
-        return result + weigh(weight, terms).sum(0), None
+        return result + safe_multiply(weight, terms).sum(0), None
 
     indices = jnp.arange(-2 * _END, count, dtype=split.dtype).reshape(-1, _CHUNK)
     return jax.lax.scan(add, jnp.zeros_like(length), indices)[0]
@@ -77,7 +77,7 @@ class Summed(Distribution):
             # The mass is summed too: dividing by it removes the error that the terms share.
             log_mass = self._log_mass(count, rest)
             value = jnp.where(is_value, f(count, rest, log_mass), 1)
-            return weigh(jnp.exp(log_mass), value)
+            return safe_multiply(jnp.exp(log_mass), value)
 
         is_value = jnp.array([True, False]).reshape(2, *[1] * len(self.batch_shape))
         split = jnp.broadcast_to(jnp.floor(self._mean()), (2, *self.batch_shape))

@@ -55,7 +55,7 @@ def _deterministic_any(p: Deterministic, q: Distribution) -> Array:
 @register_kl(TruncatedNormal, TruncatedNormal)
 def _truncated_normals(p: TruncatedNormal, q: TruncatedNormal) -> Array:
     shape = jnp.broadcast_shapes(p.batch_shape, q.batch_shape)
-    p, q = p._widen_batch(shape), q._widen_batch(shape)
+    p, q = p._broadcast_batch(shape), q._broadcast_batch(shape)
     rule = p._whole()
     offsets = p.scale * jnp.moveaxis(rule.nodes, -1, 0)
     gaps = q._log_density(rule.mode - q._whole().mode + offsets) - p._log_density(offsets)

@@ -13,7 +13,7 @@ from probjax.distributions._base.arithmetic import (
     gauss_legendre,
     not_below_zero,
     relative_entropy,
-    weigh,
+    safe_multiply,
 )
 from probjax.distributions._base.probs import ClassProbs
 from probjax.distributions._combinators.independent import Independent
@@ -46,7 +46,7 @@ def _one_hot_one_hot(p: ClassProbs, q: ClassProbs) -> Array:
 
 @register_kl(Multinomial, Multinomial)
 def _multinomial_multinomial(p: Multinomial, q: Multinomial) -> Array:
-    kl = weigh(p.total_count, _one_hot_one_hot(p, q))
+    kl = safe_multiply(p.total_count, _one_hot_one_hot(p, q))
     return jnp.where(p.total_count == q.total_count, kl, jnp.inf)
 
 

@@ -67,7 +67,7 @@ def empirical_kl(p: Distribution, q: Distribution, *, key: Array, num_samples: i
     check_count(num_samples, "num_samples", "empirical_kl")
     key = as_key(key, "empirical_kl")
     dtype = jnp.result_type(p._float_dtype, q._float_dtype)
-    (p, p_ok), (q, q_ok) = p._widen_batch(shape)._prepare(dtype), q._prepare(dtype)
+    (p, p_ok), (q, q_ok) = p._broadcast_batch(shape)._prepare(dtype), q._prepare(dtype)
     if p.has_grad:
         x, log_p = p.sample_and_log_prob(key, num_samples)
         gaps = log_p - q.log_prob(x)

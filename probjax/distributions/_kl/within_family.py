@@ -13,7 +13,7 @@ from probjax.distributions._base.arithmetic import (
     log1p_square,
     not_below_zero,
     relative_entropy,
-    weigh,
+    safe_multiply,
     where_needed,
 )
 from probjax.distributions._base.exponential_family import ExponentialFamily
@@ -198,7 +198,7 @@ def _bernoulli_bernoulli(p: BinaryProbs, q: BinaryProbs) -> Array:
 def _by_summation(p: Summed, q: Summed) -> Array:
     """For unequal counts, which have no closed form. ``q`` must reach every count of ``p``."""
     shape = jnp.broadcast_shapes(p.batch_shape, q.batch_shape)
-    p, q = p._widen_batch(shape), q._widen_batch(shape)
+    p, q = p._broadcast_batch(shape), q._broadcast_batch(shape)
     surplus = jnp.maximum(q._last_count - p._last_count, 0)
 
     def gap(count: Array, rest: Array, log_mass: Array) -> Array:
@@ -214,7 +214,7 @@ def _by_summation(p: Summed, q: Summed) -> Array:
 
 @register_kl(Binomial, Binomial)
 def _binomial_binomial(p: Binomial, q: Binomial) -> Array:
-    kl = weigh(p.total_count, _bernoulli_bernoulli(p, q))
+    kl = safe_multiply(p.total_count, _bernoulli_bernoulli(p, q))
     unreachable = (p.total_count > q.total_count) & (p._log_p > -jnp.inf)
     unequal = (p.total_count != q.total_count) & ~unreachable
     return where_needed(unequal, lambda: _by_summation(p, q), jnp.where(unreachable, jnp.inf, kl))
@@ -222,7 +222,7 @@ def _binomial_binomial(p: Binomial, q: Binomial) -> Array:
 
 @register_kl(NegativeBinomial, NegativeBinomial)
 def _negative_binomials(p: NegativeBinomial, q: NegativeBinomial) -> Array:
-    kl = weigh(p.total_count, _bernoulli_bernoulli(p, q) / p._q)
+    kl = safe_multiply(p.total_count, _bernoulli_bernoulli(p, q) / p._q)
     return where_needed(p.total_count != q.total_count, lambda: _by_summation(p, q), kl)
 
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.distributions._base.batched import widen
+from probjax._checks import wide_dtype
 from probjax.distributions._base.distribution import Distribution
 from probjax.special import solve_lower
 
@@ -108,7 +108,7 @@ class ScaleMatrix(Distribution):
     @property
     def _factor(self) -> Array:
         """The Cholesky factor, or its inverse if the inverse matrix was given."""
-        given = jnp.asarray(self._given, widen(self._given.dtype))
+        given = jnp.asarray(self._given, wide_dtype(self._given.dtype))
         if self._from_inverse:
             return jnp.flip(jnp.linalg.cholesky(jnp.flip(given, (-2, -1))), (-2, -1)).mT
         return jnp.linalg.cholesky(given) if self._form == self._forms[0] else jnp.tril(given)

@@ -5,7 +5,7 @@ from jax import Array
 
 from probjax._checks import Shape
 from probjax.constraints import one_hot
-from probjax.distributions._base.arithmetic import weigh
+from probjax.distributions._base.arithmetic import safe_multiply
 from probjax.distributions._base.probs import ClassProbs
 from probjax.distributions._multivariate.proportions import one_hot_covariance, one_hot_variance
 
@@ -34,7 +34,7 @@ class OneHotCategorical(ClassProbs):
         return self._encode(self._sample_class(key, shape[:-1]))
 
     def _log_prob(self, x: Array) -> Array:
-        return weigh(x, self.logits).sum(-1)
+        return safe_multiply(x, self.logits).sum(-1)
 
     def _mean(self) -> Array:
         return self.probs

@@ -19,8 +19,8 @@ class FlowDistribution(TransformedDistribution):
     def reshape(self, batch_shape: int | Sequence[int]) -> Self:
         return self._sharing(TransformedDistribution.reshape, batch_shape)
 
-    def _widen_batch(self, batch_shape: Shape) -> Self:
-        return self._sharing(TransformedDistribution._widen_batch, batch_shape)
+    def _broadcast_batch(self, batch_shape: Shape) -> Self:
+        return self._sharing(TransformedDistribution._broadcast_batch, batch_shape)
 
     def _sharing(self, method: Callable[..., Any], argument: Any) -> Self:
         def is_shared(node: Any) -> bool:

@@ -140,7 +140,7 @@ class Layers(Bijector):
         conditions = () if self.condition is None else jnp.shape(self.condition)[:-1]
         return jnp.broadcast_shapes(self.network.batch_shape, conditions)
 
-    def _widen(self, batch_shape: Shape) -> Self:
+    def _broadcast_batch(self, batch_shape: Shape) -> Self:
         shape = jnp.broadcast_shapes(batch_shape, self._batch_shape)
         return self._replace(
             network=self.network.with_batch_rank(len(shape)),

@@ -11,16 +11,9 @@ import numpy as np
 from flax import nnx
 from jax import Array
 
-from probjax._checks import check_callable, check_choice, check_count
+from probjax._checks import Values, as_array, check_callable, check_choice, check_count
 from probjax.bijectors import Affine, Bijector, Compose, check_bijector_type
-from probjax.distributions import (
-    Distribution,
-    Normal,
-    TransformedDistribution,
-    Values,
-    as_array,
-    check_array_valued,
-)
+from probjax.distributions import Distribution, Normal, TransformedDistribution, check_array_valued
 from probjax.nn._bayesian.module import Fixed
 from probjax.nn._flows.distribution import FlowDistribution
 from probjax.nn._flows.layers import (

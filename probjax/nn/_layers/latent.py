@@ -9,8 +9,8 @@ from flax import nnx
 from jax import Array
 
 from probjax._checks import as_key, check_count
-from probjax.bijectors import Image, entrywise
-from probjax.constraints import Constraint, _Joined
+from probjax.bijectors import ImageSet
+from probjax.constraints import Constraint, JoinedSet, unwrap_independent
 from probjax.distributions import (
     Distribution,
     Independent,
@@ -210,7 +210,7 @@ def _align(q: Distribution, p: Distribution) -> tuple[Distribution, Distribution
         if not (extra := rank - len(d.event_shape)):
             return d
         axes = shape[len(shape) - rank :][:extra]
-        d = d._widen_batch(jnp.broadcast_shapes(d.batch_shape, axes))
+        d = d._broadcast_batch(jnp.broadcast_shapes(d.batch_shape, axes))
         if type(d) is Normal and extra == 1:  # This family has closed forms with other vectors.
             return MultivariateNormalDiag(d.loc, d.scale, validate_args=d.validate_args)
         return Independent(d, extra)
@@ -219,14 +219,14 @@ def _align(q: Distribution, p: Distribution) -> tuple[Distribution, Distribution
 
 
 def _kind(support: Constraint) -> str:
-    support = entrywise(support)
+    support = unwrap_independent(support)
     if support.is_discrete:
         return "one-hot vectors or counts" if support.event_dim else "integers"
     if isinstance(support, IntervalWithAtoms):
         return "real numbers with point masses"
-    if not support._is_thin or isinstance(support, _Joined):
+    if not support._is_lower_dimensional or isinstance(support, JoinedSet):
         return "real numbers"
-    if isinstance(support, Image):
+    if isinstance(support, ImageSet):
         return _kind(support.inputs if support.step._rearranges else support.step.codomain)
     return str(support)
 

@@ -5,10 +5,10 @@ from flax import nnx
 from jax import Array
 from jax.typing import ArrayLike
 
-from probjax._checks import check_count
+from probjax._checks import as_array, check_count
 from probjax.bijectors import Softplus
 from probjax.constraints import positive
-from probjax.distributions import as_array, require
+from probjax.distributions import require
 
 
 class LearnedNoise(nnx.Module):

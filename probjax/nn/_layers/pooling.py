@@ -10,10 +10,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from probjax._checks import Shape, describe, is_traced
+from probjax._checks import Shape, describe, is_traced, widen
 from probjax.distributions import nan_unless_valid
 from probjax.nn._layers.windows import Axis, Sizes, Windows, per_axis
-from probjax.samplers import widen
 
 # A slice for each place in a window is fastest for small ones, but the program grows with the
 # window. Past these sizes, a search and a gather take over, whose programs do not.

@@ -19,8 +19,8 @@ from probjax.distributions import (
     RelaxedBernoulli,
     RelaxedOneHotCategorical,
     nan_unless_valid,
+    safe_multiply,
     to_support,
-    weigh,
 )
 
 _DISCRETE: dict[type, Any] = {
@@ -54,7 +54,7 @@ def relaxed_draw(q: Any, p: Any, key: Array) -> tuple[Array, Array]:
     scores = (jnp.where(live, log_q, 0) + noise) / q.temperature[..., None]
     z = jax.nn.softmax(scores, where=live)
     if p.support.is_discrete:
-        log_ratio = weigh(z, jnp.where(live, log_q - log_p, 0)).sum(-1)
+        log_ratio = safe_multiply(z, jnp.where(live, log_q - log_p, 0)).sum(-1)
     else:
         log_ratio = _log_density(scores, log_q, q, live) - _log_density(scores, log_p, p, live)
         same_classes = (live == (log_p > -jnp.inf)).all(-1)

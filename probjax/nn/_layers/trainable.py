@@ -10,8 +10,15 @@ from flax import nnx
 from jax import Array
 
 from probjax._checks import describe, is_traced
-from probjax.bijectors import Bijector, Interval, entrywise, transform_to
-from probjax.constraints import Constraint, _Interval, log_weights, real, weights
+from probjax.bijectors import Bijector, Interval, transform_to
+from probjax.constraints import (
+    Constraint,
+    IntervalSet,
+    log_weights,
+    real,
+    unwrap_independent,
+    weights,
+)
 from probjax.distributions import (
     Bounded,
     Distribution,
@@ -203,7 +210,7 @@ def _allowed(node: Any, name: str, pending: list[str]) -> Constraint:
                 low = jnp.maximum(low, vars(node)[other])
             else:
                 high = jnp.minimum(high, vars(node)[other])
-    return _Interval(low, high)
+    return IntervalSet(low, high)
 
 
 def _keep_some_mass(d: Truncated) -> Truncated:
@@ -214,8 +221,8 @@ def _keep_some_mass(d: Truncated) -> Truncated:
 
 def _edges(constraint: Constraint) -> tuple[Any, Any] | None:
     """The ends of the range of each entry, if entries can be mapped one by one."""
-    inner = entrywise(constraint)
-    if isinstance(inner, _Interval):
+    inner = unwrap_independent(constraint)
+    if isinstance(inner, IntervalSet):
         return inner.low, inner.high
     if type(inner) is type(weights):
         return 0.0, math.inf
