@@ -57,7 +57,7 @@ def per_example(losses: Mapping[str, ArrayLike], *, dataset_size: ArrayLike) -> 
 
 def is_per_dataset(name: str) -> bool:
     """Whether the loss called ``name`` counts once for the data set, not once for each example."""
-    return name.rpartition("/")[2].startswith("weight_")
+    return base_name(name).startswith("weight_")
 
 
 def prefixed(prefix: str, losses: Mapping[str, Array]) -> Losses:
@@ -65,9 +65,14 @@ def prefixed(prefix: str, losses: Mapping[str, Array]) -> Losses:
     return {f"{prefix}/{name}": loss for name, loss in losses.items()}
 
 
+def base_name(name: str) -> str:
+    """The last part of a loss's path: ``"kl"`` for ``"encoder/kl"``."""
+    return name.rpartition("/")[2]
+
+
 def is_kl(name: str) -> bool:
     """Whether the loss called ``name`` is a KL divergence, which ``kl_weight`` multiplies."""
-    return "kl" in name.rpartition("/")[2].split("_")
+    return "kl" in base_name(name).split("_")
 
 
 def for_each_row(term: Array, rows: int) -> Array:

@@ -3,21 +3,21 @@
 import http.client
 import urllib.request
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from tqdm import tqdm
+
+from probjax.data._idx import idx_sha256, parse_idx
 
 _TIMEOUT_SECONDS = 15.0
 _MAX_BYTES = 64 << 20  # Above any file we ask for; stops a wrong URL from filling the disk.
 
 
-def download_file(
-    path: Path, mirrors: Sequence[str], *, verify: Callable[[Path], None], progress: bool
-) -> None:
-    """Saves the file called `path.name` from the first mirror whose copy passes `verify`.
+def download_idx(path: Path, mirrors: Sequence[str], *, sha256: str, progress: bool) -> None:
+    """Saves the IDX file `path.name` from the first mirror whose copy has this checksum, unpacked.
 
-    `verify` raises `ValueError` for a bad copy. If no mirror delivers, this raises `OSError`.
+    If no mirror delivers, this raises `OSError`.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
     # Beside the target, so the rename is atomic; unique, so processes can share a cache.
@@ -27,7 +27,8 @@ def download_file(
         url = f"{mirror.rstrip('/')}/{path.name}"
         try:
             _fetch(url, partial, label=path.name, progress=progress)
-            verify(partial)
+            if (found := idx_sha256(parse_idx(partial))) != sha256:
+                raise ValueError(f"its SHA-256 checksum, unpacked, must be {sha256}, got {found}")
             partial.replace(path)
             return
         except (OSError, ValueError, http.client.HTTPException) as error:

@@ -1,5 +1,6 @@
 """Batches of a pytree of arrays."""
 
+import math
 from collections.abc import Callable, Generator
 from typing import Any
 
@@ -10,7 +11,6 @@ from jax.sharding import NamedSharding, PartitionSpec, Sharding
 from probjax._checks import as_key, check_callable, check_count
 from probjax.data._gather import take_rows
 from probjax.data._order import Order, row_order
-from probjax.data._placement import check_device, place
 from probjax.data._prefetch import map_ahead
 from probjax.data._rows import count_rows
 
@@ -56,7 +56,7 @@ class Loader:
         if transform is not None:
             check_callable("transform", transform)
         if device is not None:
-            check_device(device, self._batch_size)
+            _check_device(device, self._batch_size)
         if drop_last and batch_size > self._dataset_size:
             raise ValueError(
                 f"with drop_last=True, batch_size must be at most the {self._dataset_size} rows "
@@ -103,7 +103,7 @@ class Loader:
         batch = jax.tree.map(lambda array: _take(array, rows), self._data)
         if self._transform is not None:
             batch = self._transform(batch)
-        return batch if self._device is None else place(batch, self._device, len(rows))
+        return batch if self._device is None else _place(batch, self._device, len(rows))
 
 
 def _take(array: Any, rows: np.ndarray) -> Any:
@@ -125,3 +125,29 @@ def _check_data(data: Any) -> int:
                 f"got {type(leaf).__name__}. Convert it with numpy.asarray."
             )
     return size
+
+
+def _check_device(device: Any, batch_size: int) -> None:
+    if not isinstance(device, jax.Device | Sharding):
+        raise TypeError(
+            f"device must be a jax.Device, such as jax.devices()[0], or a sharding, got {device!r}"
+        )
+    if batch_size % (shards := _row_shards(device)):
+        raise ValueError(
+            f"batch_size must be a multiple of the {shards} shards that device splits rows into, "
+            f"got {batch_size}"
+        )
+
+
+def _place(batch: Any, device: Any, rows: int) -> Any:
+    if rows % _row_shards(device):
+        # JAX has no uneven shards. Padding would invent rows and dropping would lose them.
+        device = device.update(spec=PartitionSpec(None, *device.spec[1:]))
+    return jax.device_put(batch, device)
+
+
+def _row_shards(device: Any) -> int:
+    if not isinstance(device, NamedSharding) or not device.spec or device.spec[0] is None:
+        return 1
+    axes = device.spec[0] if isinstance(device.spec[0], tuple) else (device.spec[0],)
+    return math.prod(device.mesh.shape[axis] for axis in axes)

@@ -1,12 +1,11 @@
 """MNIST and Fashion-MNIST, from files at hand or else by download."""
 
 import os
-from functools import partial
 from pathlib import Path
 
 from probjax.data._catalog import FASHION_MNIST, FILES, MNIST, Dataset
-from probjax.data._download import download_file
-from probjax.data._idx import idx_sha256, parse_idx, read_idx
+from probjax.data._download import download_idx
+from probjax.data._idx import idx_sha256, read_idx
 from probjax.data._locate import (
     cache_folder,
     idx_files,
@@ -89,8 +88,17 @@ def _load(
             f"{dataset.title} was not found in {', '.join(map(str, [home, *elsewhere]))}. Pass "
             f"download=True, or a root that holds {', '.join(FILES)} (gzipped or not)."
         )
+    mirrors = dataset.mirrors if mirror is None else [mirror]
     for name in missing:
-        _download(dataset, name, folder, progress, mirror)
+        sha256 = dataset.sha256[FILES.index(name)]
+        try:
+            download_idx(folder / f"{name}.gz", mirrors, sha256=sha256, progress=progress)
+        except OSError as error:
+            raise OSError(
+                f"could not download {name}.gz of {dataset.title} to {folder} ({error}). Try "
+                "again, pass another mirror or root, or copy the four files into that folder "
+                "yourself."
+            ) from None
     return read_splits(folder, dataset)
 
 
@@ -99,25 +107,3 @@ def _are_published(files: dict[str, Path], dataset: Dataset) -> bool:
         idx_sha256(read_idx(path)) == dataset.sha256[FILES.index(name)]
         for name, path in files.items()
     )
-
-
-def _download(
-    dataset: Dataset, name: str, folder: Path, progress: bool, mirror: str | None
-) -> None:
-    try:
-        download_file(
-            folder / f"{name}.gz",
-            dataset.mirrors if mirror is None else [mirror],
-            verify=partial(_verify, sha256=dataset.sha256[FILES.index(name)]),
-            progress=progress,
-        )
-    except OSError as error:
-        raise OSError(
-            f"could not download {name}.gz of {dataset.title} to {folder} ({error}). Try again, "
-            "pass another mirror or root, or copy the four files into that folder yourself."
-        ) from None
-
-
-def _verify(path: Path, sha256: str) -> None:
-    if (found := idx_sha256(parse_idx(path))) != sha256:
-        raise ValueError(f"its SHA-256 checksum, unpacked, must be {sha256}, got {found}")

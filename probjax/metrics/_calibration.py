@@ -1,4 +1,4 @@
-"""Whether stated probabilities come true as often as they say."""
+"""Calibration: reliability diagrams, the ECE, and the coverage of prediction intervals."""
 
 import numbers
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from probjax._checks import check_count, describe, is_traced
 from probjax._targets import as_univariate
 from probjax.distributions import Bernoulli, Categorical, Distribution
-from probjax.metrics._scores import hits, with_numbers
+from probjax.metrics._scores import is_correct, with_real_targets
 
 
 class CalibrationCurve(NamedTuple):
@@ -72,7 +72,7 @@ def interval_coverage(distribution: Distribution, y: ArrayLike, *, level: float 
         y: The targets. Each number counts once.
         level: Between 0 and 1.
     """
-    d, y = with_numbers(distribution, y, "interval_coverage")
+    d, y = with_real_targets(distribution, y, "interval_coverage")
     low, high = central_interval(d, level, "interval_coverage")
     return jnp.where(jnp.isnan(low) | jnp.isnan(y), jnp.nan, (low <= y) & (y <= high)).mean()
 
@@ -91,29 +91,25 @@ def interval_width(distribution: Distribution, *, level: float = 0.95) -> Array:
 
 def central_interval(d: Distribution, level: float, caller: str) -> tuple[Array, Array]:
     """The quantiles that leave half of ``1 - level`` on each side."""
-    tail = (1 - check_level(level, caller)) / 2
-    return d.icdf(tail), d.isf(tail)
-
-
-def check_level(level: float, caller: str) -> float:
     is_scalar = isinstance(level, numbers.Real) or getattr(level, "shape", None) == ()
     if not (is_scalar and (is_traced(level) or 0 < level < 1)):
         raise ValueError(
             f"{caller}: level must be one number between 0 and 1, such as 0.95, "
             f"got {describe(level)}"
         )
-    return level
+    tail = (1 - level) / 2
+    return d.icdf(tail), d.isf(tail)
 
 
 def _binned(
     distribution: Distribution, y: ArrayLike, num_bins: int, caller: str
 ) -> CalibrationCurve:
     check_count(num_bins, "num_bins", caller)
-    correct, d = hits(distribution, y, caller).ravel(), distribution._prepare()[0]
+    correct, d = is_correct(distribution, y, caller).ravel(), distribution._prepare()[0]
     confidence = d.prob(d.mode()).ravel()
     bins = jnp.clip(jnp.ceil(confidence * num_bins).astype(int) - 1, 0, num_bins - 1)
     # A scatter would add up one by one, and in float32 drift over a million predictions.
     members = bins == jnp.arange(num_bins)[:, None]
     size = members.sum(-1)
-    means = (jnp.where(members, x, 0).sum(-1) / size for x in (confidence, correct))
-    return CalibrationCurve(next(means), next(means), size)
+    confidence, accuracy = (jnp.where(members, x, 0).sum(-1) / size for x in (confidence, correct))
+    return CalibrationCurve(confidence, accuracy, size)

@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from probjax.distributions import Distribution, MixtureSameFamily, Normal
-from probjax.metrics._scores import with_numbers
+from probjax.metrics._scores import with_real_targets
 
 # The probabilities below the points at which the integral is cut: geometric in a tail, then even.
 _CUTS = np.concatenate([3.0 ** np.arange(-12, 0) / 32, np.arange(1, 17) / 32])
@@ -30,7 +30,7 @@ def crps(distribution: Distribution, y: ArrayLike) -> Array:
         distribution: A batch of univariate ones, an ``Independent`` of them, or a mixture of those.
         y: The targets. Each number counts once, and may lie outside the support.
     """
-    return _crps(*with_numbers(distribution, y, "crps")).mean()
+    return _crps(*with_real_targets(distribution, y, "crps")).mean()
 
 
 @jax.jit
@@ -39,22 +39,21 @@ def _crps(d: Distribution, y: Array) -> Array:
     if type(d) is Normal:
         return _mean_distance(d.loc - y, d.scale) - d.scale / math.sqrt(math.pi)
     if isinstance(d, MixtureSameFamily) and type(d.components) is Normal:
-        return _of_normals(d.mixing.probs, d.components.loc, d.components.scale, y)
+        return _normal_mixture_crps(d.mixing.probs, d.components.loc, d.components.scale, y)
     if d.support.is_discrete:  # The score is linear in `y` between two integers.
         whole = jnp.floor(y)
-        return _integrated(d, whole) + (y - whole) * (2 * d.cdf(whole) - 1)
-    return _integrated(d, y)
+        return _crps_by_quadrature(d, whole) + (y - whole) * (2 * d.cdf(whole) - 1)
+    return _crps_by_quadrature(d, y)
 
 
 def _mean_distance(loc: Array, scale: Array) -> Array:
     """``E|X|`` for a normal ``X``."""
     z = loc / scale
-    return loc * jax.lax.erf(z / math.sqrt(2)) + scale * math.sqrt(2 / math.pi) * jnp.exp(
-        -z * z / 2
-    )
+    linear = loc * jax.lax.erf(z / math.sqrt(2))
+    return linear + scale * math.sqrt(2 / math.pi) * jnp.exp(-z * z / 2)
 
 
-def _of_normals(weight: Array, loc: Array, scale: Array, y: Array) -> Array:
+def _normal_mixture_crps(weight: Array, loc: Array, scale: Array, y: Array) -> Array:
     """``E|X - y| - E|X - X'| / 2`` (Grimit and others 2006), one component of ``X'`` at a time."""
 
     def distance_to(other_loc: Array, other_scale: ArrayLike) -> Array:
@@ -66,7 +65,7 @@ def _of_normals(weight: Array, loc: Array, scale: Array, y: Array) -> Array:
     return distance_to(y, 0.0) - between.sum(0) / 2
 
 
-def _integrated(d: Distribution, y: Array) -> Array:
+def _crps_by_quadrature(d: Distribution, y: Array) -> Array:
     """Cuts the line at ``y`` and at quantiles, between which the integrand is smooth."""
     fixed = jax.lax.stop_gradient(d)
     quantiles = jax.lax.map(lambda p: jnp.stack([fixed.icdf(p), fixed.isf(p)]), y.dtype.type(_CUTS))

@@ -1,4 +1,4 @@
-"""Whether uncertainty is highest where it should be: on strange inputs, and on mistakes."""
+"""Scores that rank by uncertainty: out-of-distribution detection and selective prediction."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from probjax._checks import as_array, drop_trailing_ones, is_traced
 from probjax._targets import match_targets
 from probjax.distributions import Bernoulli, Categorical, Distribution, nan_unless_valid
-from probjax.metrics._scores import check_unmasked, hits
+from probjax.metrics._scores import check_unmasked, is_correct
 
 
 class RiskCoverage(NamedTuple):
@@ -77,7 +77,7 @@ def risk_coverage(
     check_unmasked(distribution, "risk_coverage")
     d = distribution._prepare()[0]
     if isinstance(d, Categorical | Bernoulli):
-        errors = 1 - hits(d, y, "risk_coverage")
+        errors = 1 - is_correct(d, y, "risk_coverage")
         scores = -d.log_prob(d.mode()) if uncertainty is None else uncertainty
     else:
         errors = (d.mean() - y) ** 2

@@ -1,4 +1,4 @@
-"""The plain scores of a prediction."""
+"""The negative log-likelihood, the accuracy and the Brier score."""
 
 import jax
 import jax.numpy as jnp
@@ -41,7 +41,7 @@ def accuracy(distribution: Categorical | Bernoulli, y: ArrayLike) -> Array:
         distribution: The prediction. For an array of logits, pass ``Categorical(logits=...)``.
         y: The labels, from 0, and not one-hot.
     """
-    return hits(distribution, y, "accuracy").mean()
+    return is_correct(distribution, y, "accuracy").mean()
 
 
 def brier_score(distribution: Categorical | Bernoulli, y: ArrayLike) -> Array:
@@ -62,17 +62,17 @@ def brier_score(distribution: Categorical | Bernoulli, y: ArrayLike) -> Array:
     return nan_unless_valid(squares, d.support.check(y)).mean()
 
 
-def hits(distribution: Distribution, y: ArrayLike, caller: str) -> Array:
+def is_correct(distribution: Distribution, y: ArrayLike, caller: str) -> Array:
     """1 where the target is the most likely class, else 0; NaN for an invalid one of either."""
     d, y = _with_labels(distribution, y, caller)
     is_valid = d.support.check(y) & ~jnp.isnan(d.log_prob(y))
     return jnp.where(is_valid, d.mode() == y, jnp.float32(jnp.nan))
 
 
-def with_numbers(
+def with_real_targets(
     distribution: Distribution, y: ArrayLike, caller: str
 ) -> tuple[Distribution, Array]:
-    """A distribution for each target. A target outside its support is a miss, and no fault."""
+    """A univariate distribution for each target, and the targets, which may be any real numbers."""
     d = as_univariate(distribution, caller)
     check_unmasked(d, caller)
     return d, match_targets(d, y, caller, within=real)

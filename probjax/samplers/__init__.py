@@ -5,13 +5,11 @@ gives NaN, or the lowest int32 where draws are integers.
 """
 
 from probjax.samplers._categorical import categorical
-from probjax.samplers._counts import binomial, poisson
+from probjax.samplers._counts import binomial, multinomial, poisson
 from probjax.samplers._gamma import beta, dirichlet, gamma, log_gamma, scaled_log_gamma
-from probjax.samplers._multinomial import multinomial
 from probjax.samplers._noise import Noise, as_seed, flat_index
-from probjax.samplers._normal import normal, quarter_sine
 from probjax.samplers._rejection import INVALID_COUNT
-from probjax.samplers._uniform import open_uniform
+from probjax.samplers._standard import normal, open_uniform, quarter_sine
 from probjax.samplers._von_mises import von_mises
 
 __all__ = [

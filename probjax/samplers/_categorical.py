@@ -1,4 +1,4 @@
-"""Categorical draws, from a table when they outnumber the distributions, and else by a race."""
+"""Categorical draws, by inverting a table if it is reused, and else by an exponential race."""
 
 import functools
 import math
@@ -38,14 +38,14 @@ def _categorical(seed: Array, logits: Array, shape: Shape) -> Array:
     draws, rows = math.prod(shape), valid.size
     known = isinstance(draws * logits.size, int)  # Not symbolic.
     if known and draws >= _MIN_DRAWS * rows > 0:
-        method = _tally if logits.shape[-1] <= _FEW_CLASSES else _search
+        method = _linear_search if logits.shape[-1] <= _FEW_CLASSES else _binary_search
     else:
-        method = _race
+        method = _exponential_race
     return jnp.where(valid, method(seed, weights, shape), INVALID_COUNT)
 
 
-def _race(seed: Array, weights: Array, shape: Shape) -> Array:
-    """The first of exponential clocks to ring. A rare class wins by a tiny time, which is exact."""
+def _exponential_race(seed: Array, weights: Array, shape: Shape) -> Array:
+    """The class with the least exponential time over weight. Tiny times are drawn exactly."""
     shape = (*shape, weights.shape[-1])
     times = fill(lambda noise: -jnp.log1p(-noise.uniform(weights.dtype)), seed, shape)
     speed = jnp.broadcast_to(weights, shape) / times
@@ -53,7 +53,7 @@ def _race(seed: Array, weights: Array, shape: Shape) -> Array:
     return lax.argmax(speed - speed.max(-1, keepdims=True), len(shape) - 1, jnp.int32)
 
 
-def _tally(seed: Array, weights: Array, shape: Shape) -> Array:
+def _linear_search(seed: Array, weights: Array, shape: Shape) -> Array:
     """Counts the cumulative probabilities that a uniform 64-bit integer reaches.
 
     The mode is left out of the table and takes the gap up to 1, whose rounding it can afford.
@@ -70,7 +70,7 @@ def _reaches(u_high: Array, u_low: Array, high: Array, low: Array) -> Array:
     return (u_high > high) | ((u_high == high) & (u_low >= low))
 
 
-def _search(seed: Array, weights: Array, shape: Shape) -> Array:
+def _binary_search(seed: Array, weights: Array, shape: Shape) -> Array:
     """Bisects the cumulative probabilities for a uniform 64-bit integer."""
     *batch, classes = weights.shape
     # The total stops short of 1, so that rounding cannot make it overflow.

@@ -1,4 +1,4 @@
-"""Poisson and binomial draws that are exact to the unit in float32.
+"""Poisson, binomial and multinomial draws that are exact to the unit in float32.
 
 A mean below 10 is inverted. A larger one goes through transformed rejection, from Hörmann (1993),
 "The generation of binomial random variates", whose hat also covers the Poisson limit.
@@ -14,8 +14,8 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from probjax._checks import Shape, widen
-from probjax.samplers._arguments import ShapeLike, as_real, result_shape
-from probjax.samplers._noise import Noise, as_seed
+from probjax.samplers._arguments import ShapeLike, as_classes, as_real, result_shape
+from probjax.samplers._noise import Noise, as_seed, subseed
 from probjax.samplers._rejection import INVALID_COUNT, first_accepted, rejected
 from probjax.special import atanh_remainder, factorial_remainder, float_bits
 
@@ -44,16 +44,31 @@ def binomial(
     ``complement`` is ``1 - probs``, for a caller who knows it more accurately than that
     subtraction. Pass a count above ``2**24`` as an integer, since float32 would round it.
     """
-    n, p = as_count(total_count, "binomial"), as_real(probs, "probs", "binomial")
+    n, p = _as_count(total_count, "binomial"), as_real(probs, "probs", "binomial")
     shapes = {"total_count": n.shape, "probs": p.shape}
     if complement is not None:
         complement = as_real(complement, "complement", "binomial")
         shapes["complement"] = complement.shape
     shape = result_shape(shape, "binomial", **shapes)
-    return draw_binomial(as_seed(key, "binomial"), n, p, complement, shape)
+    return _binomial(as_seed(key, "binomial"), n, p, complement, shape)
 
 
-def as_count(total_count: ArrayLike, caller: str) -> Array:
+def multinomial(
+    key: Array, total_count: ArrayLike, probs: ArrayLike, shape: ShapeLike | None = None
+) -> Array:
+    """Int32 counts along the last axis, which ``shape`` leaves out, that sum to ``total_count``.
+
+    ``probs`` is divided by its sum.
+
+    >>> int(multinomial(jax.random.key(0), 1_000_000_001, jnp.array([0.2, 0.3, 0.5])).sum())
+    1000000001
+    """
+    n, p = _as_count(total_count, "multinomial"), as_classes(probs, "probs", "multinomial")
+    shape = result_shape(shape, "multinomial", total_count=n.shape, probs=p.shape[:-1])
+    return _multinomial(as_seed(key, "multinomial"), n, p, shape)
+
+
+def _as_count(total_count: ArrayLike, caller: str) -> Array:
     """``total_count`` as int32, and negative where it is no count or too large."""
     if isinstance(total_count, int):
         return jnp.int32(total_count if 0 <= total_count < 2**31 else -1)
@@ -71,8 +86,7 @@ def _poisson(seed: Array, rate: Array, shape: Shape) -> Array:
 
 
 @functools.partial(jax.jit, static_argnums=4)
-def draw_binomial(seed: Array, n: Array, p: Array, q: Array | None, shape: Shape) -> Array:
-    """`binomial`, once its arguments are checked."""
+def _binomial(seed: Array, n: Array, p: Array, q: Array | None, shape: Shape) -> Array:
     p = widen(p)
     p, q = lax.stop_gradient((p, 1 - p if q is None else widen(q)))
     valid = (p >= 0) & (p <= 1) & (q >= 0) & (q <= 1)
@@ -80,6 +94,25 @@ def draw_binomial(seed: Array, n: Array, p: Array, q: Array | None, shape: Shape
         _propose_binomial, seed, shape, n, jnp.where(valid, jnp.minimum(p, q), jnp.nan)
     )
     return jnp.where((p > q) & (rare >= 0), n - rare, rare)
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _multinomial(seed: Array, n: Array, p: Array, shape: Shape) -> Array:
+    p = jnp.moveaxis(widen(lax.stop_gradient(p)), -1, 0)
+    onwards = lax.cumsum(p, reverse=True)
+    valid = (n >= 0) & (p >= 0).all(0) & (onwards[0] > 0) & (onwards[0] < jnp.inf)
+
+    def take(left: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        number, own, later = inputs
+        total = jnp.where(own + later > 0, own + later, 1)
+        count = _binomial(subseed(seed, number), left, own / total, later / total, shape)
+        return left - count, count
+
+    # A draw has the type, sharding included, that the loop's state must have from the start.
+    start = n + jnp.zeros_like(_binomial(seed, n, p[0], p[0], shape))
+    last, counts = lax.scan(take, start, (jnp.arange(p.shape[0] - 1), p[:-1], onwards[1:]))
+    counts = jnp.moveaxis(jnp.concatenate([counts, last[None]]), 0, -1)
+    return jnp.where(valid[..., None], counts, INVALID_COUNT)
 
 
 def _propose_poisson(noise: Noise, rate: Array) -> Array:

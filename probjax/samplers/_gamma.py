@@ -87,7 +87,7 @@ def _dirichlet(seed: Array, a: Array, shape: Shape) -> Array:
 
 
 def scaled_log_gamma(seed: Array, a: Array, shape: Shape) -> tuple[Array, Array]:
-    """``scale`` and ``log(x / scale)``. The second carries the whole derivative."""
+    """Gamma draws ``x`` as ``scale`` and ``log(x / scale)``, which carries the whole derivative."""
     a = widen(a)
     fixed = lax.stop_gradient(a)
     scale = jnp.maximum(fixed, 1)
@@ -104,7 +104,7 @@ def _reparameterised(a: Array, scale: Array, log_ratio: Array) -> Array:
 
 
 def _propose(noise: Noise, a: Array) -> Array:
-    """Marsaglia and Tsang (2000), "A simple method for generating gamma variables"."""
+    """From Marsaglia and Tsang (2000), "A simple method for generating gamma variables"."""
     centred, u = noise.pair(a.dtype)
     small, largest = a < 1, jnp.finfo(a.dtype).max
     d = jnp.where(small, a + 2 / 3, jnp.minimum(a, largest) - 1 / 3)

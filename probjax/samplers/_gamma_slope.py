@@ -1,4 +1,4 @@
-"""How a gamma draw ``x`` moves with its concentration ``a`` when its quantile is held fixed.
+"""The derivative of a gamma draw ``x`` in its concentration ``a``, at a fixed quantile.
 
 This is the implicit reparameterisation of Figurnov, Mohamed and Mnih (2018), at a fixed cost.
 Differentiating the CDF under its integral, and substituting ``x exp(t)`` for the variable, gives

@@ -1,4 +1,4 @@
-"""Random numbers as a pure function of a key, an element's index and a round.
+"""Counter-based random numbers: a pure function of a key, an element's index and a round.
 
 The hash is Threefry-2x32 with 20 rounds, from Salmon et al. (2011), "Parallel random numbers: as
 easy as 1, 2, 3". JAX uses it too, but on a CPU as a loop that passes over memory five times.

@@ -1,4 +1,4 @@
-"""Arithmetic that rounds alike in every program.
+"""An exponential and a sigmoid whose results are bitwise reproducible in every program.
 
 XLA fuses a product and a sum into one rounding in some loops and not in others. With AVX-512 that
 depends on the length of the last axis, so even ``jnp.exp`` changes its last bit under `vmap`.

@@ -14,8 +14,8 @@ from jax.typing import ArrayLike
 from probjax._checks import Shape, widen
 from probjax.samplers._arguments import ShapeLike, as_real, result_shape
 from probjax.samplers._noise import Noise, as_seed
-from probjax.samplers._normal import quarter_sine
 from probjax.samplers._rejection import first_accepted, rejected
+from probjax.samplers._standard import quarter_sine
 from probjax.special import float_bits, polynomial
 
 

@@ -5,11 +5,13 @@ An argument that is NaN or outside the domain gives NaN.
 """
 
 from probjax.special._bessel import bessel_iv_ratio, log_bessel_ive
-from probjax.special._binomial import (
+from probjax.special._densities import (
     log_beta_density,
     log_beta_kernel,
     log_binomial,
     log_binomial_logit,
+    log_poisson,
+    poisson_deviance,
 )
 from probjax.special._derivatives import derivative, forward_mode, with_partials, zero_partial
 from probjax.special._elementary import (
@@ -65,7 +67,6 @@ from probjax.special._normal import (
     normal_hazard_integral,
     normal_tail_hazard,
 )
-from probjax.special._poisson import log_poisson, poisson_deviance
 from probjax.special._polynomials import polynomial
 from probjax.special._triangular import solve_lower, solve_upper
 

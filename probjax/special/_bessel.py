@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax.special._coefficients import DEBYE
+from probjax.special._densities import log_poisson
 from probjax.special._derivatives import derivative, forward_mode, with_partials
 from probjax.special._elementary import log_quotient
 from probjax.special._elementwise import elementwise, float_bits, nan_unless
 from probjax.special._log_gamma import LOG_SQRT_2PI
-from probjax.special._poisson import log_poisson
 from probjax.special._polynomials import nested, polynomial
 
 _RADIUS = {32: 12, 64: 30}

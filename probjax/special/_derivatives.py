@@ -29,7 +29,7 @@ def derivative(function: Elementwise, index: int = 0) -> Elementwise:
 
 
 def zero_partial(*args: Array) -> Array:
-    """The formula for an argument that only restates others more precisely."""
+    """A partial derivative of 0, for an argument that only restates others more precisely."""
     return jnp.zeros_like(args[0])
 
 

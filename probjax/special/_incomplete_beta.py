@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax.special import _tails
-from probjax.special._binomial import log_beta_density, log_kernel
+from probjax.special._densities import log_beta_density, log_kernel
 from probjax.special._derivatives import with_partials
 from probjax.special._elementary import expm1mx, log_ratio, logits_to_probs
 from probjax.special._elementwise import elementwise, float_bits, nan_unless
@@ -66,7 +66,7 @@ def _tail(point: Proportion) -> Tail:
     ).with_limits(
         none_below=(point.log_x == -jnp.inf) | (point.a == jnp.inf) | (point.b == 0),
         none_above=(point.log_y == -jnp.inf) | (point.b == jnp.inf) | (point.a == 0),
-        valid=(point.a >= 0) & (point.b >= 0) & (point.x >= 0) & (point.y >= 0),
+        valid=point.is_valid,
     )
 
 
@@ -154,12 +154,12 @@ def _tail_at_t(a: Array, b: Array, t: Array) -> Tail:
     return _tail(p._replace(excess=excess))
 
 
-def _upper_bound(a: Array, b: Array, surprise: Array) -> Array:
-    """A t above which at most ``exp(-surprise)`` lies.
+def _upper_bound(a: Array, b: Array, surprisal: Array) -> Array:
+    """A t above which at most ``exp(-surprisal)`` lies.
 
-    By Chernoff's bound it is enough that either shape's share of the deviance reaches `surprise`.
+    By Chernoff's bound it is enough that either shape's share of the deviance reaches `surprisal`.
     """
-    rise, fall = _tails.chernoff_reach(surprise, a), _tails.chernoff_reach(surprise, b)
+    rise, fall = _tails.chernoff_radius(surprisal, a), _tails.chernoff_radius(surprisal, b)
     from_a = jnp.log1p(rise) - jnp.log1p(-a * rise / b)  # NaN if it would put x above 1.
     from_b = fall + jnp.log1p(-b * jnp.expm1(-fall) / a)
     return jnp.fmin(from_a, from_b)
@@ -167,8 +167,8 @@ def _upper_bound(a: Array, b: Array, surprise: Array) -> Array:
 
 @with_partials(*_tails.root_partials(_tail_at_t, 2, upper=False))
 def _root(a: Array, b: Array, p: Array) -> Array:
-    def bound(surprise: Array, upper: Array) -> Array:
-        return jnp.where(upper, _upper_bound(a, b, surprise), -_upper_bound(b, a, surprise))
+    def bound(surprisal: Array, upper: Array) -> Array:
+        return jnp.where(upper, _upper_bound(a, b, surprisal), -_upper_bound(b, a, surprisal))
 
     t = _tails.solve(functools.partial(_tail_at_t, a, b), bound, p, upper=False)
     return nan_unless((a > 0) & (b > 0), t)

@@ -137,10 +137,10 @@ def _tail_at_t(a: Array, t: Array) -> Tail:
 def _root_finder(upper: bool) -> Callable[[Array, Array], Array]:
     @with_partials(*_tails.root_partials(_tail_at_t, 1, upper))
     def root(a: Array, probability: Array) -> Array:
-        def bound(surprise: Array, upper: Array) -> Array:
+        def bound(surprisal: Array, upper: Array) -> Array:
             # Chernoff: a tail holds at most exp(-deviance), and the deviance is a expm1mx(t).
-            reach = _tails.chernoff_reach(surprise, a)
-            return jnp.where(upper, jnp.log1p(reach), -reach)
+            radius = _tails.chernoff_radius(surprisal, a)
+            return jnp.where(upper, jnp.log1p(radius), -radius)
 
         t = _tails.solve(functools.partial(_tail_at_t, a), bound, probability, upper)
         return nan_unless(a > 0, t)

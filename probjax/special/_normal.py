@@ -26,7 +26,7 @@ def _pdf(x: Array) -> Array:
     return jnp.where(jnp.abs(x) > 40, 0, jnp.exp(-x * x / 2) / _SQRT_2PI)
 
 
-def _size(x: Array) -> Array:
+def _abs(x: Array) -> Array:
     """``|x|``, with the slope at 0 that goes with branches on ``x < 0``."""
     return jnp.where(x < 0, -x, x)
 
@@ -37,7 +37,7 @@ def normal_tail_hazard(x: Array) -> Array:
 
 
 def _hazard(x: Array) -> Array:
-    upper, pdf = normal_tail_hazard(_size(x)), _pdf(x)
+    upper, pdf = normal_tail_hazard(_abs(x)), _pdf(x)
     return jnp.where(x < 0, pdf / (1 - pdf / upper), upper)
 
 
@@ -61,7 +61,7 @@ def log_ndtr(x: Array) -> Array:
 @forward_mode
 def erfcx(x: Array) -> Array:
     """``exp(x**2) erfc(x)``, which falls like ``1 / (sqrt(pi) x)``."""
-    positive = math.sqrt(2 / math.pi) / normal_tail_hazard(_SQRT_2 * _size(x))
+    positive = math.sqrt(2 / math.pi) / normal_tail_hazard(_SQRT_2 * _abs(x))
     return jnp.where(x < 0, 2 * jnp.exp(x * x) - positive, positive)
 
 
@@ -110,7 +110,7 @@ def _log_sf_ratio(near: Array, far: Array) -> Array:
     return jnp.where(far == jnp.inf, -far, -normal_hazard_integral(near, far - near))
 
 
-def _ends(low: Array, high: Array) -> tuple[Array, Array]:
+def _reflected(low: Array, high: Array) -> tuple[Array, Array]:
     """The interval, reflected if need be so that its midpoint is not negative."""
     reflect = high < -low
     return jnp.where(reflect, -high, low), jnp.where(reflect, -low, high)
@@ -127,7 +127,7 @@ def _central_mass(low: Array, high: Array) -> Array:
 
 def _density_over_mass(end: Array, low: Array, high: Array) -> Array:
     """``pdf(end) / (ndtr(high) - ndtr(low))``, with the common Gaussian factor divided out."""
-    near, far = _ends(low, high)
+    near, far = _reflected(low, high)
     decay = jnp.exp((near - end) * (near + end) / 2)
     share = jnp.where(far == jnp.inf, 1, -expm1(_log_sf_ratio(near, far)))
     value = jnp.where(
@@ -143,7 +143,7 @@ def _density_over_mass(end: Array, low: Array, high: Array) -> Array:
 )
 def log_ndtr_difference(low: Array, high: Array) -> Array:
     """``log(ndtr(high) - ndtr(low))`` for ``low <= high``, however narrow or far out."""
-    near, far = _ends(low, high)
+    near, far = _reflected(low, high)
     one_sided = log_ndtr(-near) + log1mexp(_log_sf_ratio(near, far))
     outside = ndtr(near) + ndtr(-far)
     central = jnp.where(outside < 0.5, jnp.log1p(-outside), jnp.log(_central_mass(near, far)))

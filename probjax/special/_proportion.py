@@ -38,6 +38,10 @@ class Proportion(NamedTuple):
             a, b, x, y, _log_sigmoid(logits), _log_sigmoid(-logits), _excess(a, b, x, y, offset)
         )
 
+    @property
+    def is_valid(self) -> Array:
+        return (self.a >= 0) & (self.b >= 0) & (self.x >= 0) & (self.y >= 0)
+
     def mirrored(self, where: Array | bool = True) -> Self:
         """The same point with the roles of ``x`` and ``y`` exchanged."""
         mirror = (self.b, self.a, self.y, self.x, self.log_y, self.log_x, -self.excess)

@@ -61,14 +61,14 @@ class Tail(NamedTuple):
         )
 
 
-def is_upper(excess: Array, seam: Array) -> Array:
-    """``excess < seam``, evaluated once.
+def is_upper(excess: Array, threshold: Array) -> Array:
+    """``excess < threshold``, evaluated once.
 
-    XLA otherwise repeats the test in each fused kernel, with or without fused multiply-adds. On the
-    seam the copies can disagree, and one tail would be reported as the other. Older CPU compilers
-    drop the barrier too early, but do not repeat a function as costly as ``tanh``.
+    XLA otherwise repeats the test in each fused kernel, with or without fused multiply-adds. At the
+    threshold the copies can disagree, and one tail would be reported as the other. Older CPU
+    compilers drop the barrier too early, but do not repeat a function as costly as ``tanh``.
     """
-    return lax.optimization_barrier(jnp.tanh(lax.stop_gradient(excess - seam)) < 0)
+    return lax.optimization_barrier(jnp.tanh(lax.stop_gradient(excess - threshold)) < 0)
 
 
 def power_series(a: Array, ratio: Callable[[Array], Array]) -> Array:
@@ -124,8 +124,8 @@ def solve(
 ) -> Array:
     """The t at which the upper or lower tail has the given probability.
 
-    ``bound(surprise, upper)`` must be a point whose tail holds at most ``exp(-surprise)``. The log
-    of a tail is concave in t, so from there Newton's method approaches the root monotonically.
+    ``bound(surprisal, upper)`` must be a point whose tail holds at most ``exp(-surprisal)``. The
+    log of a tail is concave in t, so from there Newton's method converges monotonically.
     """
     # The smaller tail is the better conditioned, and 1 - p is exact above one half.
     side = (probability > 0.5) != upper
@@ -176,10 +176,10 @@ def root_partials(
     return [*map(in_shape, range(shapes)), in_probability]
 
 
-def chernoff_reach(surprise: Array, shape: Array) -> Array:
-    """``u + sqrt(2 u)`` for ``u = surprise / shape``.
+def chernoff_radius(surprisal: Array, shape: Array) -> Array:
+    """``u + sqrt(2 u)`` for ``u = surprisal / shape``.
 
-    ``expm1mx(t)`` exceeds ``u`` both at ``t = -reach`` and at ``t = log1p(reach)``.
+    ``expm1mx(t)`` exceeds ``u`` both at ``t = -radius`` and at ``t = log1p(radius)``.
     """
-    u = surprise / shape
+    u = surprisal / shape
     return u + jnp.sqrt(2 * u)

@@ -42,7 +42,7 @@ def evaluate(x: Any, kind: Kind = "static") -> Any:
 
     values = current_bindings(kind)
     if missing := [symbol for symbol in symbols_in(x) if symbol not in values]:
-        raise ValueError(_unbound(missing, kind))
+        raise ValueError(_unbound_message(missing, kind))
 
     def value_of(leaf: Any) -> Any:
         if isinstance(leaf, jax.ShapeDtypeStruct):
@@ -88,15 +88,12 @@ def symbols_in(x: Any) -> list[Any]:
 def _expressions(x: Any) -> list[Any]:
     found = []
     for leaf in jax.tree.leaves(x):
-        if is_sympy(leaf, "Expr") or (is_sympy(leaf, "Basic") and _is_condition(leaf)):
+        is_condition = is_sympy(leaf, "Basic") and (leaf.is_Relational or leaf.is_Boolean)
+        if is_sympy(leaf, "Expr") or is_condition:
             found.append(leaf)
         elif parts := _parts(leaf):
             found += _expressions(parts)
     return found
-
-
-def _is_condition(x: Any) -> bool:
-    return x.is_Relational or x.is_Boolean
 
 
 def _parts(leaf: Any) -> tuple[Any, ...]:
@@ -108,7 +105,7 @@ def _parts(leaf: Any) -> tuple[Any, ...]:
     return tuple(leaf.flat) if isinstance(leaf, np.ndarray) and leaf.dtype == object else ()
 
 
-def _unbound(symbols: list[Any], kind: Kind) -> str:
+def _unbound_message(symbols: list[Any], kind: Kind) -> str:
     names = [symbol.name for symbol in symbols]
     other = KINDS[kind == "static"]
     if any(symbol in current_bindings(other) for symbol in symbols):

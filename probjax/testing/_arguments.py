@@ -1,6 +1,5 @@
 """A function of trees and modules, as a function from a list of float arrays to another."""
 
-import dataclasses
 import functools
 import inspect
 import sys
@@ -21,31 +20,20 @@ Arrays: TypeAlias = list[Array]
 Flat: TypeAlias = Callable[[Arrays, Any], Arrays]
 
 
-@dataclasses.dataclass
 class Argument:
     """One input of a function, or the module that the function is.
 
     Attributes:
         tree: The input, with each module replaced by its parameters.
-        restore: From such a tree and a type for the modules' other state, back to an input.
     """
 
-    name: str
-    tree: Any
-    restore: Callable[[Any, Any], Any]
-    is_checked: bool = True
-
-    @classmethod
-    def of(cls, name: str, value: Any) -> "Argument":
-        structure: Any
-        nodes, structure = jax.tree.flatten(value, _is_module)
+    def __init__(self, name: str, value: Any) -> None:
+        self.name, self.is_checked = name, True
+        self._structure: Any
+        nodes, self._structure = jax.tree.flatten(value, _is_module)
         parts = [_split(node) if _is_module(node) else (node, lambda x, _: x) for node in nodes]
-
-        def restore(tree: Any, dtype: Any) -> Any:
-            pairs = zip(parts, structure.flatten_up_to(tree), strict=True)
-            return structure.unflatten(merge(part, dtype) for (_, merge), part in pairs)
-
-        return cls(name, structure.unflatten(part for part, _ in parts), restore)
+        self.tree = self._structure.unflatten(part for part, _ in parts)
+        self._merges = [merge for _, merge in parts]
 
     def floats(self) -> dict[str, Any]:
         """The arrays to differentiate in, by name, as they were given."""
@@ -58,7 +46,8 @@ class Argument:
             tree = jax.tree.map(lambda x: next(arrays) if is_float(x) else x, self.tree)
         else:
             tree = cast(self.tree, dtype)
-        return self.restore(tree, dtype)
+        pairs = zip(self._merges, self._structure.flatten_up_to(tree), strict=True)
+        return self._structure.unflatten(merge(part, dtype) for merge, part in pairs)
 
 
 class Call:
@@ -67,13 +56,13 @@ class Call:
     def __init__(self, caller: str, f: Callable[..., Any], inputs: Any, no_grads: Any) -> None:
         check_callable(f"{caller}: f", f)
         self.caller, self._f = caller, f
-        self.inputs = [Argument.of(f"inputs[{i}]", x) for i, x in enumerate(as_tuple(inputs))]
+        self.inputs = [Argument(f"inputs[{i}]", x) for i, x in enumerate(as_tuple(inputs))]
         if no_grads is not None:
             self._skip(as_tuple(no_grads))
         self._held: dict[int, Any] = {}
         _with_modules(f, lambda module: self._held.setdefault(id(module), module))
         held = dict(enumerate(self._held.values()))
-        self.module = Argument.of("f", held if len(held) > 1 else held.get(0))
+        self.module = Argument("f", held if len(held) > 1 else held.get(0))
         for argument in self.inputs:
             _refuse_complex(argument.tree if argument.is_checked else None, argument.name, caller)
         named = [item for a in (*self.inputs, self.module) for item in a.floats().items()]

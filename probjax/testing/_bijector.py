@@ -19,7 +19,8 @@ from probjax.bijectors import (
     transform_to,
 )
 from probjax.constraints import Constraint
-from probjax.testing._distribution import _as_float, _require
+from probjax.testing._differences import UNTRACEABLE, doubles
+from probjax.testing._distribution import assert_that
 
 _ULPS = 16  # Of a result, that rounding may cost on top of the tolerance.
 _NAMES = {"y": "forward", "log_det": "the log-determinant", "back": "inverse"}
@@ -50,28 +51,24 @@ def check_bijector(b: Bijector, x: Values, *, tolerance: float = 1e-4) -> None:
         raise ValueError(f"check_bijector: x must not be empty, got shape {x.shape}")
     try:
         _check_shapes(b, x)
-        results = jax.tree.map(_as_float, jax.jit(_evaluate)(b, x))
+        results = doubles(jax.jit(_evaluate)(b, x))
         _check_sets(results)
         if b.bijective:
             slack = _check_jacobian(x, results, tolerance)
         else:
             slack = np.zeros(())
             _close(results["again"], results["y"], tolerance, "inverse must give a preimage")
-        _close(_as_float(b(x)), results["y"], tolerance, "without jit, forward must be the same")
-        for route in ("alone", "by inv"):
-            for name, value in zip(("y", "back"), results[route], strict=True):
-                rule = f"{route}, {_NAMES[name]} must be the same"
-                _close(value, results[name], tolerance, rule, slack=slack if name == "back" else 0)
-        _check_transformations(results, tolerance, slack)
+        _close(doubles(b(x)), results["y"], tolerance, "without jit, forward must be the same")
+        _check_routes(results, tolerance, slack)
     except AssertionError as error:
         raise AssertionError(f"{type(b).__name__}: {error}") from None
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+    except UNTRACEABLE as error:
         raise AssertionError(f"{type(b).__name__}: it must work under jit and vmap") from error
 
 
 def _check_shapes(b: Bijector, x: Array) -> None:
-    _require(b.inv.inv is b, "inv.inv must be the bijector itself")
-    _require(b.event_dim == b.domain.event_dim, "event_dim must be that of the domain")
+    assert_that(b.inv.inv is b, "inv.inv must be the bijector itself")
+    assert_that(b.event_dim == b.domain.event_dim, "event_dim must be that of the domain")
     b.forward_shape(x.shape)  # An `x` that does not fit is the caller's fault.
     try:
         y = jax.eval_shape(b.forward, x)
@@ -90,10 +87,10 @@ def _check_shapes(b: Bijector, x: Array) -> None:
         ),
     }
     for name, (got, expected) in shapes.items():
-        _require(got == expected, f"the shape of {name} must be {expected}, got {got}")
+        assert_that(got == expected, f"the shape of {name} must be {expected}, got {got}")
 
 
-def _there_and_back(b: Bijector, x: Array) -> _Results:
+def _round_trip(b: Bijector, x: Array) -> _Results:
     if not b.bijective:
         return {"y": b(x), "back": b.inverse(b(x))}
     y, log_det = b.forward_and_log_det(x)
@@ -103,7 +100,7 @@ def _there_and_back(b: Bijector, x: Array) -> _Results:
 
 def _evaluate(b: Bijector, x: Array) -> _Results:
     """Everything that is compared, as one computation."""
-    results, pull_back = jax.vjp(lambda x: _there_and_back(b, x), x)
+    results, pull_back = jax.vjp(lambda x: _round_trip(b, x), x)
     y, back = results["y"], results["back"]
     stacked = jax.vmap(lambda: b, axis_size=2)()
     results = results | {
@@ -113,19 +110,19 @@ def _evaluate(b: Bijector, x: Array) -> _Results:
         "in codomain": b.codomain.check(y),
         "alone": (b.forward(x), b.inverse(y)),
         "by inv": (b.inv.inverse(x), b.inv.forward(y)),
-        "across": _across(b, x, y),
-        "under vmap": jax.vmap(_there_and_back)(stacked, jnp.stack([x, x])),
+        "across": _over_whole_sets(b, x, y),
+        "under vmap": jax.vmap(_round_trip)(stacked, jnp.stack([x, x])),
     }
     if stacked._batch_shape == (2, *b._batch_shape):  # Else its leaves have no batch axes.
         axis = x.ndim - b.event_dim - len(b._batch_shape)
-        batched = _there_and_back(stacked, jnp.expand_dims(x, axis))
+        batched = _round_trip(stacked, jnp.expand_dims(x, axis))
         results["out of vmap"] = {name: jnp.moveaxis(r, axis, 0) for name, r in batched.items()}
     if b.bijective:
         results |= _derivatives(b, x) | {"log_det_back": b.log_det_jacobian(back)}
     return results
 
 
-def _across(b: Bijector, x: Array, y: Array) -> _Results:
+def _over_whole_sets(b: Bijector, x: Array, y: Array) -> _Results:
     """Both directions at points all over their sets, where there is a map onto those."""
 
     def spread(set_: Constraint, like: Array) -> Array:
@@ -158,9 +155,8 @@ def _derivatives(b: Bijector, x: Array) -> _Results:
     uneven = directions.sum(0) * rates.reshape(batch + (1,) * len(event))
 
     def both(free: Array) -> tuple[Array, Array]:
-        return _coordinates(b.domain, chart(free), batch), _coordinates(
-            b.codomain, b(chart(free)), batch
-        )
+        inputs = _coordinates(b.domain, chart(free), batch)
+        return inputs, _coordinates(b.codomain, b(chart(free)), batch)
 
     inputs, outputs = jax.vmap(lambda v: jax.jvp(both, (free,), (v,))[1], out_axes=-1)(
         jnp.concatenate([directions, uneven[None]])
@@ -182,12 +178,12 @@ def _coordinates(set_: Constraint, x: Array, batch: Shape) -> Array:
 
 def _check_sets(results: _Results) -> None:
     across = results["across"]
-    _require(results["in domain"].all(), "x must lie in the domain")
-    _require(results["in codomain"].all(), "forward(x) must lie in the codomain")
+    assert_that(results["in domain"].all(), "x must lie in the domain")
+    assert_that(results["in codomain"].all(), "forward(x) must lie in the codomain")
     for method, name in (("forward", "domain"), ("inverse", "codomain")):
         defined = not np.isnan(across[method]).any()
-        _require(defined, f"{method} must be defined on all of the {name}, but gives NaN")
-    _require(across["inside"].all(), "forward must take all of the domain into the codomain")
+        assert_that(defined, f"{method} must be defined on all of the {name}, but gives NaN")
+    assert_that(across["inside"].all(), "forward must take all of the domain into the codomain")
 
 
 def _check_jacobian(x: Array, results: _Results, tolerance: float) -> np.ndarray:
@@ -195,23 +191,23 @@ def _check_jacobian(x: Array, results: _Results, tolerance: float) -> np.ndarray
     rounding = _ULPS * float(jnp.finfo(x.dtype).eps)
     inputs, outputs, log_det = results["inputs"], results["outputs"], results["log_det"]
     sizes = inputs.shape[1], outputs.shape[1]
-    _require(sizes[0] == sizes[1], f"domain and codomain must have one dimension, got {sizes}")
+    assert_that(sizes[0] == sizes[1], f"domain and codomain must have one dimension, got {sizes}")
     apart = np.abs(results["uneven"] - outputs.sum(-1)) <= tolerance * np.abs(outputs).sum(-1)
-    _require(np.isfinite(outputs).all(), "the Jacobian must be finite")
-    _require(apart.all(), "entries may only interact along the event axes")
+    assert_that(np.isfinite(outputs).all(), "the Jacobian must be finite")
+    assert_that(apart.all(), "entries may only interact along the event axes")
     (signs, volume), unit = np.linalg.slogdet(outputs), np.linalg.slogdet(inputs)[1]
     expected = (volume - unit).reshape(log_det.shape)
     rule = "the log-determinant must be that of the autodiff Jacobian"
     summed = rounding * sizes[0]
     _close(log_det, expected, tolerance, rule, slack=summed)
     if "sign" in results:
-        _require((results["sign"].ravel() == signs).all(), "sign must be that of the slope")
+        assert_that((results["sign"].ravel() == signs).all(), "sign must be that of the slope")
 
     # Rounding y moves its preimage by as much as the inverse stretches.
     stretch = np.abs(inputs @ np.linalg.inv(outputs)).sum(-1).max(-1)
     size = np.abs(results["y"]).reshape(len(stretch), -1).max(-1)
     slack = (rounding * stretch * size).reshape(log_det.shape + (1,) * (x.ndim - log_det.ndim))
-    _close(results["back"], _as_float(x), tolerance, "inverse must undo forward", slack=slack)
+    _close(results["back"], doubles(x), tolerance, "inverse must undo forward", slack=slack)
     rule = "the log-determinant of inverse must be minus that of forward"
     _close(results["inverse_log_det"], -results["log_det_back"], tolerance, rule, slack=summed)
     across = results["across"]  # Coarsely: these points were not chosen to be well conditioned.
@@ -219,13 +215,21 @@ def _check_jacobian(x: Array, results: _Results, tolerance: float) -> np.ndarray
     return slack
 
 
-def _check_transformations(results: _Results, tolerance: float, slack: np.ndarray) -> None:
-    _require(not np.isnan(results["gradient"]).any(), "gradients must not be NaN")
-    for variant in ("under vmap", "out of vmap"):
-        for name, value in results.get(variant, {}).items():
+def _check_routes(results: _Results, tolerance: float, slack: np.ndarray) -> None:
+    """Every other way to compute a result must give the same."""
+
+    def compare(route: str, name: str, value: np.ndarray) -> None:
+        rule = f"{route}, {_NAMES[name]} must be the same"
+        _close(value, results[name], tolerance, rule, slack=slack if name == "back" else 0)
+
+    for route in ("alone", "by inv"):
+        compare(route, "y", results[route][0])
+        compare(route, "back", results[route][1])
+    assert_that(not np.isnan(results["gradient"]).any(), "gradients must not be NaN")
+    for route in ("under vmap", "out of vmap"):
+        for name, value in results.get(route, {}).items():
             if name != "inverse_log_det":  # Rounding moves the point that it is taken at.
-                rule = f"{variant}, {_NAMES[name]} must be the same"
-                _close(value, results[name], tolerance, rule, slack=slack if name == "back" else 0)
+                compare(route, name, value)
 
 
 def _close(got: Any, expected: Any, tolerance: float, rule: str, *, slack: Any = 0) -> None:
@@ -234,4 +238,4 @@ def _close(got: Any, expected: Any, tolerance: float, rule: str, *, slack: Any =
         ok = np.abs(got - expected) <= tolerance * np.maximum(1, np.abs(expected)) + slack
     ok = ok & np.isfinite(expected)
     worst = np.unravel_index(ok.argmin(), ok.shape)
-    _require(ok.all(), f"{rule}: expected {expected[worst]:.7g}, got {got[worst]:.7g}")
+    assert_that(ok.all(), f"{rule}: expected {expected[worst]:.7g}, got {got[worst]:.7g}")

@@ -1,7 +1,6 @@
 """Central differences, in float64 on the CPU wherever a function allows it."""
 
 import contextlib
-import dataclasses
 import functools
 import math
 import numbers
@@ -53,23 +52,24 @@ def numerical_grad(
     if is_traced((call.arrays, call.outputs, cotangents)):
         slopes = functools.partial(_traced_slopes, call, dtype, cotangents, eps)
     else:
-        side = numerical_side(call, call.arrays, call.outputs, dtype)
+        evaluator = choose_evaluator(call, call.arrays, call.outputs, dtype)
         # NumPy's doubles keep the digits that JAX's default type would drop.
-        points = [np.asarray(x, y.dtype) for x, y in zip(call.given, side.arrays, strict=True)]
-        side = dataclasses.replace(side, arrays=points)
-        slopes = functools.partial(_slopes, side, cotangents, eps)
+        pairs = zip(call.given, evaluator.arrays, strict=True)
+        evaluator.arrays = [np.asarray(x, y.dtype) for x, y in pairs]
+        slopes = functools.partial(_slopes, evaluator, cotangents, eps)
     found = (jnp.asarray(slopes(i), x.dtype).reshape(x.shape) for i, x in enumerate(call.arrays))
     return tuple(jax.tree.map(lambda _: next(found), argument.tree) for argument in call.inputs)
 
 
-def _slopes(side: "Side", cotangents: Arrays, eps: float, index: int) -> np.ndarray:
-    x, weights = side.arrays[index], doubles(cotangents)
+def _slopes(evaluator: "Evaluator", cotangents: Arrays, eps: float, index: int) -> np.ndarray:
+    arrays, weights = evaluator.arrays, doubles(cotangents)
+    x = arrays[index]
     slopes = np.zeros(x.size)
     for i, value in enumerate(x.ravel()):
         ends, results = [x.copy(), x.copy()], []
         for end, step in zip(ends, (eps, -eps), strict=True):
             end.flat[i] = float(value) + step
-            results.append(side([*side.arrays[:index], end, *side.arrays[index + 1 :]]))
+            results.append(evaluator([*arrays[:index], end, *arrays[index + 1 :]]))
         # The step that rounding left, which is not the one that was asked for.
         if (width := float(ends[0].flat[i]) - float(ends[1].flat[i])) == 0:
             raise ValueError(f"numerical_grad: eps must change {value} in {x.dtype}, got {eps}")
@@ -94,9 +94,8 @@ def _traced_slopes(call: Call, dtype: Any, cotangents: Arrays, eps: float, index
     return jax.lax.map(slope, jnp.arange(x.size)) if x.size else x
 
 
-@dataclasses.dataclass
-class Side:
-    """A function as differences see it: compiled if it can be, with NumPy's doubles for results.
+class Evaluator:
+    """The function to take differences of: compiled if it can be, with float64 NumPy results.
 
     Attributes:
         arrays: The point, in the types that the function is given.
@@ -104,34 +103,25 @@ class Side:
         draws_wide: Whether it makes random draws from 64 bits, which are not those from 32.
     """
 
-    f: Flat
-    arrays: list[np.ndarray]
-    dtype: Any
-    resolution: float
-    draws_wide: bool
-    _compiled: Callable[..., Any]
-
-    @classmethod
-    def of(cls, f: Flat, arrays: Arrays, dtype: Any) -> "Side":
-        points = [np.asarray(x, dtype) for x in arrays]
-
+    def __init__(self, f: Flat, arrays: Arrays, dtype: Any) -> None:
         def plain(points: Any) -> Arrays:
             return f(list(map(jnp.asarray, points)), dtype)
 
-        compiled: Any = jax.jit(plain)
+        self.f, self.arrays, self.dtype = f, [np.asarray(x, dtype) for x in arrays], dtype
+        self._compiled: Any = jax.jit(plain)
         eqns = []
-        with scope(dtype):
+        with allow_dtype(dtype):
             try:
-                traced = compiled.trace(points)
+                traced = self._compiled.trace(self.arrays)
                 eqns, outputs = list(walk(traced.jaxpr)), traced.out_info
             except UNTRACEABLE:
-                compiled, outputs = plain, plain(points)
-        types = [*_narrowings(eqns), *(x.dtype for x in (*points, *outputs))]
-        draws_wide = any(eqn.params.get("bit_width") == 64 for eqn in eqns)
-        return cls(f, points, dtype, resolution_of(types), draws_wide, compiled)
+                self._compiled, outputs = plain, plain(self.arrays)
+        types = [*_narrowings(eqns), *(x.dtype for x in (*self.arrays, *outputs))]
+        self.resolution = resolution_of(types)
+        self.draws_wide = any(eqn.params.get("bit_width") == 64 for eqn in eqns)
 
     def __call__(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
-        with scope(self.dtype):
+        with allow_dtype(self.dtype):
             return doubles(self._compiled(arrays))
 
     @functools.cached_property
@@ -153,26 +143,26 @@ class Side:
         return all(norm(a - b) <= math.sqrt(ulp) * norm(a) + 100 * ulp for a, b in pairs)
 
 
-def numerical_side(f: Flat, arrays: Arrays, outputs: Arrays, dtype: Any) -> Side:
+def choose_evaluator(f: Flat, arrays: Arrays, outputs: Arrays, dtype: Any) -> Evaluator:
     """``f`` in ``dtype``; by default in float64 if that gives the same ``outputs``."""
     if dtype is not None:
-        return Side.of(f, arrays, np.dtype(dtype))
-    side = in_double(f, arrays)
-    is_same = side and not side.draws_wide and side.repeats(outputs)
-    return side if side and is_same else Side.of(f, arrays, None)
+        return Evaluator(f, arrays, np.dtype(dtype))
+    evaluator = in_double(f, arrays)
+    is_same = evaluator and not evaluator.draws_wide and evaluator.repeats(outputs)
+    return evaluator if evaluator and is_same else Evaluator(f, arrays, None)
 
 
-def in_double(f: Flat, arrays: Arrays) -> Side | None:
+def in_double(f: Flat, arrays: Arrays) -> Evaluator | None:
     """``f`` in float64 throughout, unless it refuses or rounds to less on the way."""
     try:
-        side = Side.of(f, arrays, np.dtype(np.float64))
-        return side if side.is_double and side.outputs is not None else None
+        evaluator = Evaluator(f, arrays, np.dtype(np.float64))
+        return evaluator if evaluator.is_double and evaluator.outputs is not None else None
     except Exception:  # It has run on its own types, so whatever it raises now is about these.
         return None
 
 
 @contextlib.contextmanager
-def scope(dtype: Any) -> Iterator[None]:
+def allow_dtype(dtype: Any) -> Iterator[None]:
     """Allows ``dtype``, in this thread and for this block. Accelerators may lack float64."""
     if dtype is None or np.dtype(dtype) != np.float64:
         yield
@@ -205,8 +195,8 @@ def resolution_of(dtypes: list[Any]) -> float:
     return max((float(jnp.finfo(dtype).eps) for dtype in dtypes), default=0.0)
 
 
-def doubles(arrays: Any) -> list[np.ndarray]:
-    return [np.asarray(x, np.float64) for x in arrays]
+def doubles(tree: Any) -> Any:
+    return jax.tree.map(lambda x: np.asarray(x, np.float64), tree)
 
 
 def norm(*arrays: Any) -> float:

@@ -19,11 +19,15 @@ from probjax.distributions import (
     check_distribution_type,
     is_atom,
 )
-from probjax.testing._distribution_derivatives import derivative_faults
+from probjax.testing._arguments import is_float
+from probjax.testing._differences import doubles
 
 _SIGMAS = 6  # Standard errors that a statistic may be off by.
 _POINTS = 64  # Draws at which methods and derivatives are compared.
 _OPTIONAL = ("mean", "variance", "entropy", "mode", "density")
+_STEP = 2e-3  # Of a central difference, relative to each parameter.
+_DRAW_STEP = 1e-2  # Longer, so that a sampler's jumps are many enough to average.
+_SLOPE = "the derivative of log_prob"
 
 _Results = dict[str, Any]
 
@@ -61,12 +65,11 @@ def check_distribution(
         _check_shapes(d, key)
         _check_construction(d)
         x = np.asarray(d.sample(key, num_samples))
-        results = jax.tree.map(_as_float, jax.jit(_evaluate)(d, x))
+        results = doubles(jax.jit(_evaluate)(d, x))
         results = {name: result for name, result in results.items() if name not in skip}
-        _check_samples(_as_float(x), results)
-        _check_consistency(d, _as_float(x[:_POINTS]), results)
-        faults = derivative_faults(d, x, x[:_POINTS], key, _SIGMAS)
-        _require(not faults, "; ".join(faults))
+        _check_samples(doubles(x), results)
+        _check_consistency(d, doubles(x[:_POINTS]), results)
+        _check_derivatives(d, x, key)
     except AssertionError as error:
         raise AssertionError(f"{type(d).__name__}: {error}") from None
 
@@ -89,9 +92,9 @@ def _check_shapes(d: Distribution, key: Array) -> None:
         shape = (2, *leading, *d.batch_shape)
         expected = (shape + d.event_shape, d.dtype, shape)
         got = (x.shape, x.dtype, log_prob.shape)
-        _require(got == expected, f"{name}, shapes and type must be {expected}, got {got}")
+        assert_that(got == expected, f"{name}, shapes and type must be {expected}, got {got}")
     _, log_prob = jax.eval_shape(lambda d: jax.vmap(run)(scanned(d)), d)
-    _require(log_prob.shape == (3, 2, *d.batch_shape), "it must map over a batch axis")
+    assert_that(log_prob.shape == (3, 2, *d.batch_shape), "it must map over a batch axis")
 
 
 def _check_construction(d: Distribution) -> None:
@@ -104,7 +107,9 @@ def _check_construction(d: Distribution) -> None:
         leaves, structure = jax.tree.flatten(d)
         return structure, [(a.shape, a.dtype, a.weak_type) for a in jax.eval_shape(lambda: leaves)]
 
-    _require(signature(type(d)(**fields)) == signature(d), "an equal copy must need no new trace")
+    assert_that(
+        signature(type(d)(**fields)) == signature(d), "an equal copy must need no new trace"
+    )
     for name in d.arg_constraints:
 
         def build(value: Any, name: str = name) -> Distribution:
@@ -113,11 +118,13 @@ def _check_construction(d: Distribution) -> None:
         value = np.asarray(fields[name])
         stacked = jax.eval_shape(jax.vmap(build), np.broadcast_to(value, (3, 2, *value.shape)))
         got, expected = stacked.batch_shape, (3, 2, *d.batch_shape)
-        _require(got == expected, f"mapped over {name}, batch_shape must be {expected}, got {got}")
+        assert_that(
+            got == expected, f"mapped over {name}, batch_shape must be {expected}, got {got}"
+        )
         if d.validate_args is not False:
             with contextlib.suppress(ValueError):
                 build(value * np.nan)
-                _require(False, f"a NaN {name} must raise ValueError")
+                assert_that(False, f"a NaN {name} must raise ValueError")
 
 
 def _evaluate(d: Distribution, x: Array) -> _Results:
@@ -145,7 +152,9 @@ def _evaluate(d: Distribution, x: Array) -> _Results:
         "variance": d.variance,
         "entropy": d.entropy,
         "mode": lambda: d.log_prob(d.mode()),
-        "invalid": lambda: jax.tree.map(_to_nan, d).log_prob(few),
+        "invalid": lambda: jax.tree.map(lambda a: a * jnp.nan if is_float(a) else a, d).log_prob(
+            few
+        ),
     }
     results = {}
     for name, formula in formulas.items():
@@ -159,11 +168,11 @@ def _check_samples(x: np.ndarray, results: _Results) -> None:
         with np.errstate(invalid="ignore"):  # A moment may be infinite.
             slack = _SIGMAS * draws.std(0) / math.sqrt(len(draws)) + 1e-4 * np.abs(expected)
             ok = (np.abs(draws.mean(0) - expected) <= slack) | ~np.isfinite(expected)
-        _require(ok.all(), f"{name} is {expected}, but the samples give {draws.mean(0)}")
+        assert_that(ok.all(), f"{name} is {expected}, but the samples give {draws.mean(0)}")
 
     log_prob = results["log_prob"]
-    _require(results["inside"].all(), "samples must lie in the support")
-    _require(np.isfinite(log_prob).all(), "its own samples must have a finite log_prob")
+    assert_that(results["inside"].all(), "samples must lie in the support")
+    assert_that(np.isfinite(log_prob).all(), "its own samples must have a finite log_prob")
     if "variance" in results and "mean" in results:
         mean = np.where(np.isfinite(results["variance"]), results["mean"], np.nan)
         agrees(x, mean, "mean")
@@ -171,18 +180,18 @@ def _check_samples(x: np.ndarray, results: _Results) -> None:
     if "entropy" in results:
         agrees(-log_prob, results["entropy"], "entropy")
     if "mode" in results:
-        _require(not (log_prob > results["mode"] + 1e-4).any(), "no sample may beat the mode")
+        assert_that(not (log_prob > results["mode"] + 1e-4).any(), "no sample may beat the mode")
     if "quantiles" in results:
         slack = _SIGMAS / 2 / math.sqrt(len(x))
         levels, *quantiles = results["quantiles"]
         for name, at in zip(("icdf", "isf"), quantiles, strict=True):
             under, up_to = (x[:, None] < at).mean(0), (x[:, None] <= at).mean(0)
             ok = (under <= levels + slack) & (up_to >= levels - slack)
-            _require(ok.all(), f"{name} must give the quantiles of the samples")
+            assert_that(ok.all(), f"{name} must give the quantiles of the samples")
     if "tails" in results:
         observed = (x[:, None] <= x[:_POINTS]).mean(0)
         ok = np.abs(observed - results["tails"][0]) <= _SIGMAS / 2 / math.sqrt(len(x))
-        _require(ok.all(), "cdf must give the share of samples up to a value")
+        assert_that(ok.all(), "cdf must give the share of samples up to a value")
 
 
 def _check_consistency(d: Distribution, x: np.ndarray, results: _Results) -> None:
@@ -196,21 +205,95 @@ def _check_consistency(d: Distribution, x: np.ndarray, results: _Results) -> Non
     if "total" in results:
         _close(results["total"], 1, "probabilities must sum to 1")
     if d.validate_args is not False:
-        _require(np.isnan(results["invalid"]).all(), "NaN parameters must give a NaN log_prob")
+        assert_that(np.isnan(results["invalid"]).all(), "NaN parameters must give a NaN log_prob")
 
 
-def _to_nan(leaf: Array) -> Array:
-    return leaf * jnp.nan if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+def _check_derivatives(d: Distribution, x: np.ndarray, key: Array) -> None:
+    """Those in the parameters, along one random direction, given the draws ``x``."""
+    few = x[:_POINTS]
+    d = jax.device_get(jax.jit(lambda d: d._prepare()[0])(d))  # A step need not keep a symmetry.
+    tangent = _direction(d, np.random.default_rng(0))
+    levels = np.linspace(0.05, 0.95, 20, dtype=np.float32).reshape(-1, *[1] * len(d.batch_shape))
+    centre = np.median(x.astype(float), 0).astype(np.float32)
+    spread = np.median(np.abs(x - centre), 0).astype(np.float32)
+
+    def methods(d: Distribution) -> _Results:
+        results = {"log_prob": d.log_prob(few)}
+        with contextlib.suppress(NotImplementedError):
+            results["cdf"] = d.cdf(few)
+            if d.has_grad:
+                results["icdf"] = d.icdf(levels)
+        if d.has_grad:  # Bounded, so that even a heavy tail has a mean.
+            z = jnp.tanh((d.sample(key, len(x)) - centre) / np.where(spread > 0, 2 * spread, 1))
+            results["sample"] = jnp.stack([z, z**2], 1)
+        return results
+
+    def slope_of_log_prob(d: Distribution) -> Array:
+        return jax.jvp(lambda d: d.log_prob(few), (d,), (tangent,))[1]
+
+    @jax.jit
+    def run(d: Distribution) -> tuple[_Results, _Results, Distribution]:
+        values, push = jax.linearize(methods, d)
+        means = {name: jnp.full_like(v, 1 / len(v)) for name, v in values.items()}
+        slopes, (gradient,) = push(tangent), jax.linear_transpose(push, d)(means)
+        values[_SLOPE], slopes[_SLOPE] = jax.jvp(slope_of_log_prob, (d,), (tangent,))
+        return values, slopes, gradient
+
+    def at(step: float) -> Any:
+        moved = jax.tree.map(lambda a, t: a + step * t if is_float(t) else a, d, tangent)
+        return jax.device_get(run(moved))
+
+    def differences(step: float) -> _Results:
+        with np.errstate(invalid="ignore"):
+            return jax.tree.map(lambda a, b: (a - b) / (2 * step), at(step)[0], at(-step)[0])
+
+    (values, slopes, gradient), faults = at(0), []
+    for name, difference in differences(_STEP).items():
+        slope = slopes[name]
+        if not np.isfinite(slope).all():
+            faults.append(f"the derivative of {name} must be finite")
+        elif name == "sample":
+            # A sampler may reject, and so jump: only means have to move as its derivative says.
+            error = differences(_DRAW_STEP)[name] - slope
+            slack = _SIGMAS * error.std(0) / math.sqrt(len(x)) + 0.03 * np.abs(slope).mean(0) + 1e-4
+            if (np.abs(error.mean(0)) > slack).any():
+                faults.append("the derivative of sample must match a central difference on average")
+        else:
+            slack = 0.02 * np.abs(slope) + 2e-3 * (1 + np.abs(values[name]))
+            # A few points may cross a kink or the end of the support within the step.
+            if (np.abs(slope - difference) <= slack).mean() < 0.9:
+                faults.append(f"the derivative of {name} must match a central difference")
+    forward = [slopes[name].mean(0, float).ravel() for name in slopes if name != _SLOPE]
+    pairs = zip(jax.tree.leaves(gradient), jax.tree.leaves(tangent), strict=True)
+    reverse = [(g * t.astype(float)).ravel() for g, t in pairs if is_float(t)]
+    terms = np.concatenate([*forward, *(-r for r in reverse)])
+    if not np.abs(terms.sum()) <= 1e-3 * np.abs(terms).sum() + 1e-5:
+        faults.append("gradients must be finite, and agree with forward mode")
+    assert_that(not faults, "; ".join(faults))
 
 
-def _as_float(x: Any) -> np.ndarray:
-    return np.asarray(x, float)
+def _direction(tree: Any, rng: np.random.Generator) -> Any:
+    """A tangent that moves each continuous parameter in proportion to its size."""
+    rules = getattr(tree, "arg_constraints", {})
+
+    def along(path: Any, child: Any) -> Any:
+        if not isinstance(child, np.ndarray):
+            return _direction(child, rng)
+        if not is_float(child):
+            return np.zeros(child.shape, jax.dtypes.float0)
+        rule = rules.get(jax.tree_util.keystr(path, simple=True))
+        size = 0 if rule and rule.is_discrete else np.nan_to_num(child, posinf=0, neginf=0)
+        return np.asarray(size * rng.uniform(0.5, 1, child.shape), child.dtype)
+
+    return jax.tree.map_with_path(
+        along, tree, is_leaf=lambda node: node is not tree and node is not None
+    )
 
 
 def _close(got: Any, expected: Any, rule: str) -> None:
-    _require(np.allclose(got, expected, rtol=1e-3, atol=1e-5), rule)
+    assert_that(np.allclose(got, expected, rtol=1e-3, atol=1e-5), rule)
 
 
-def _require(ok: Any, rule: str) -> None:
+def assert_that(ok: Any, rule: str) -> None:
     if not ok:
         raise AssertionError(rule)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 import numbers
 from collections.abc import Callable, Iterator, Sequence
@@ -15,15 +16,15 @@ from probjax._checks import as_key, describe, is_traced
 from probjax.testing._arguments import Arrays, Call, Flat, cast
 from probjax.testing._differences import (
     UNTRACEABLE,
-    Side,
+    Evaluator,
+    allow_dtype,
     check_options,
+    choose_evaluator,
     doubles,
     in_double,
     norm,
-    numerical_side,
     resolution_of,
     rise,
-    scope,
 )
 
 _DIRECTIONS = 4  # One alone is often nearly orthogonal to the gradient, or to its error.
@@ -174,7 +175,7 @@ class _Verdict(NamedTuple):
 
 
 @dataclasses.dataclass
-class _Trial:
+class _Comparison:
     """Gradients for several output gradients, and the differences to hold them against.
 
     Attributes:
@@ -182,7 +183,7 @@ class _Trial:
     """
 
     settings: _Settings
-    side: Side
+    evaluator: Evaluator
     cotangents: list[_Doubles]
     gradients: list[_Doubles]
     resolution: float
@@ -202,7 +203,7 @@ class _Trial:
 
     def _best(self, directions: list[_Doubles]) -> _Slopes | None:
         """By the step that agrees best with the next larger and smaller, whatever the gradient."""
-        powers = range(1 if self.side.is_double else 5, -12, -1)
+        powers = range(1 if self.evaluator.is_double else 5, -12, -1)
         ladder = [self._slopes(directions, float(self.settings.eps) * 3.0**k) for k in powers]
         found = []
         for larger, own, smaller in zip(ladder, ladder[1:], ladder[2:], strict=False):
@@ -214,7 +215,7 @@ class _Trial:
         return min(clear or found, key=lambda slopes: slopes.noise, default=None)
 
     def _slopes(self, directions: list[_Doubles], step: float) -> _Slopes:
-        rows, points = [], self.side.arrays
+        rows, evaluator, points = [], self.evaluator, self.evaluator.arrays
         for direction, weights, gradient in zip(
             directions, self.cotangents, self.gradients, strict=True
         ):
@@ -224,31 +225,36 @@ class _Trial:
             )
             # The gradient is taken along the step that rounding left.
             backward = rise(gradient, doubles(high), doubles(low))
-            numerical = rise(weights, self.side(high), self.side(low))
+            numerical = rise(weights, evaluator(high), evaluator(low))
             is_lost = any(
                 norm(a - b - 2 * step * d) > step * norm(d)
                 for a, b, d in zip(doubles(high), doubles(low), direction, strict=True)
             )
-            noise = math.inf if is_lost else self.side.resolution * self.side.size(weights) / 2
+            noise = math.inf if is_lost else evaluator.resolution * evaluator.size(weights) / 2
             rows.append([backward, numerical, noise])
         backwards, numericals, noises = np.transpose(rows) / (2 * step)
         return _Slopes(backwards, numericals, _rms(noises))
+
+    def may_be_round_off(self, slopes: _Slopes) -> bool:
+        """Whether the gradient is off by under 1%, or by little beside the size of the output."""
+        size = self.evaluator.size(self.cotangents[0])
+        return _rms(slopes.residual) <= _MOST_NOISE / 3 * slopes.scale + 30 * self.resolution * size
 
     def balanced(self, directions: list[_Doubles]) -> list[_Doubles]:
         """Shortened in the inputs with large gradients, which would hide errors in the others."""
         sizes = [
             norm(*(g[i] * d[i] for g, d in zip(self.gradients, directions, strict=True)))
-            for i in range(len(self.side.arrays))
+            for i in range(len(self.evaluator.arrays))
         ]
         floor = max(min(sizes), max(sizes) / 1000, 1e4 * self.settings.atol, 1e-30)
         shares = [floor / max(size, floor) for size in sizes]
         return [[s * d for s, d in zip(shares, row, strict=True)] for row in directions]
 
-    def in_double(self, side: Side) -> "_Trial":
+    def in_double(self, wide: Evaluator) -> "_Comparison":
         """With the gradients computed in float64 as well."""
-        with scope(side.dtype):
-            gradients = _gradients(side.f, side.arrays, side.dtype, self.cotangents)
-        return _Trial(self.settings, side, self.cotangents, gradients, side.resolution)
+        with allow_dtype(wide.dtype):
+            gradients = _gradients(wide.f, wide.arrays, wide.dtype, self.cotangents)
+        return _Comparison(self.settings, wide, self.cotangents, gradients, wide.resolution)
 
 
 def _check(
@@ -274,70 +280,60 @@ def _check(
                 f"{settings.caller}: the gradient in {name} must be finite, got "
                 f"{values[~np.isfinite(values)][0]} at {describe(arrays[i])}"
             )
-    side = numerical_side(f, arrays, outputs, settings.dtype)
-    trial = _Trial(
-        settings, side, weights, gradients, resolution_of([x.dtype for x in (*arrays, *outputs)])
-    )
+    evaluator = choose_evaluator(f, arrays, outputs, settings.dtype)
+    resolution = resolution_of([x.dtype for x in (*arrays, *outputs)])
+    comparison = _Comparison(settings, evaluator, weights, gradients, resolution)
     directions = [[_direction(rng, x) for x in doubles(arrays)] for _ in turns]
 
     @functools.cache
-    def precise() -> _Trial | None:
-        wide = side if side.is_double else None if settings.dtype else in_double(f, arrays)
+    def precise() -> _Comparison | None:
+        wide = evaluator if evaluator.is_double else not settings.dtype and in_double(f, arrays)
         try:
-            return trial.in_double(wide) if wide else None
+            return comparison.in_double(wide) if wide else None
         except (TypeError, ValueError):  # A custom rule may hold its gradient to float32.
             return None
 
-    def judge(directions: list[_Doubles]) -> _Verdict:
-        verdict = trial.verdict(directions)
+    def compare(directions: list[_Doubles]) -> _Verdict:
+        verdict = comparison.verdict(directions)
         if verdict.agrees and verdict.is_resolved:
             return verdict
-        # A second opinion, if differences were too noisy or the gradient's round-off is to blame.
-        if verdict.is_resolved and not _may_be_round_off(trial, verdict.slopes):
+        # Repeats in float64, if differences were too noisy or the gradient's round-off may show.
+        if verdict.is_resolved and not comparison.may_be_round_off(verdict.slopes):
             return verdict
         second = (other := precise()) and other.verdict(directions)
         return second if second and (second.agrees or not verdict.is_resolved) else verdict
 
-    verdict = judge(directions)
+    verdict = compare(directions)
     if not verdict.is_resolved:
         # Near a pole at zero, only steps in proportion to each element are small enough.
         shares = [np.where(x == 0, 1, np.fmin(abs(x), 1)) for x in doubles(arrays)]
         relative = [[s * d for s, d in zip(shares, row, strict=True)] for row in directions]
-        second = judge(relative)
+        second = compare(relative)
         if second.is_resolved and _MOST_NOISE * second.slopes.scale > settings.atol:
             verdict, directions = second, relative
     if verdict.agrees and verdict.is_resolved and len(arrays) > 1:
-        evened = judge(trial.balanced(directions))
+        evened = compare(comparison.balanced(directions))
         verdict = evened if evened.is_resolved else verdict
     if not (verdict.agrees and verdict.is_resolved):
-        lines = list(_culprits(judge, directions, names)) or [_line("all inputs", verdict, 1.0)]
+        lines = list(itertools.islice(_failing_inputs(compare, directions, names), 5))
         raise AssertionError(
             f"{settings.caller}: the gradient differs from central differences (along a unit "
             f"direction; eps={settings.eps}, atol={settings.atol}, rtol={settings.rtol})\n"
-            + "\n".join(lines)
+            + "\n".join(lines or [_line("all inputs", verdict, 1.0)])
         )
 
 
-def _may_be_round_off(trial: _Trial, slopes: _Slopes) -> bool:
-    """Whether the gradient is off by under 1%, or by little beside the size of the output."""
-    size = trial.side.size(trial.cotangents[0])
-    return _rms(slopes.residual) <= _MOST_NOISE / 3 * slopes.scale + 30 * trial.resolution * size
-
-
-def _culprits(
-    judge: Callable[[list[_Doubles]], _Verdict], directions: list[_Doubles], names: list[str]
+def _failing_inputs(
+    compare: Callable[[list[_Doubles]], _Verdict], directions: list[_Doubles], names: list[str]
 ) -> Iterator[str]:
-    """A line for each of the first few inputs that fail when they move alone."""
-    count = 0
+    """A line for each input that fails when it alone moves."""
     for i, name in enumerate(names):
         alone = [[d * (j == i) for j, d in enumerate(row)] for row in directions]
-        verdict = judge(alone)
+        verdict = compare(alone)
         if not (verdict.agrees and verdict.is_resolved):
             moves = [row[i] for row in directions]
             lengths = [d.item() if d.size == 1 else norm(d) for d in moves]
             yield _line(name, verdict, np.array(lengths))
-            if (count := count + 1) == 5:
-                return
 
 
 def _line(name: str, verdict: _Verdict, lengths: Any) -> str:

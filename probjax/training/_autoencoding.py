@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from probjax._checks import as_key, check_count
 from probjax._targets import match_targets, sum_rows
 from probjax.data import as_arrays, count_rows
-from probjax.losses import Losses, for_each_row, is_kl, is_per_dataset, per_example
+from probjax.losses import Losses, base_name, for_each_row, is_kl, is_per_dataset, per_example
 from probjax.nn import copy_of, map_over_keys
 from probjax.prediction import (
     Likelihood,
@@ -65,16 +65,16 @@ def importance_weighted(likelihood: Likelihood, *, num_samples: int) -> Objectiv
     ) -> tuple[Array, dict[str, Array]]:
         caller = "importance_weighted"
         keys = jax.random.split(as_key(key, caller), num_samples)
-        log_weights, nll, losses = _weigh(model, batch, likelihood, keys, caller)
+        log_weights, nll, losses = _log_weights(model, batch, likelihood, keys, caller)
         bound = jax.nn.logsumexp(log_weights, 0) - math.log(num_samples)
         shares = jax.nn.softmax(log_weights, 0)
         loss, metrics = -bound, {"nll": nll.mean(), "effective_samples": 1 / (shares**2).sum(0)}
         for name, term in losses.items():
-            if _own_name(name) == "score_function":
+            if base_name(name) == "score_function":
                 loss -= (jax.lax.stop_gradient(bound - _baselines(log_weights)) * term).sum(0)
                 continue
             mean = per_example({name: term.mean(0)}, dataset_size=context.dataset_size)[name]
-            if _own_name(name) != "sampled_kl":
+            if base_name(name) != "sampled_kl":
                 loss += mean
             metrics[f"model/{name}" if name in (*metrics, "loss") else name] = mean
         return loss, jax.tree.map(jnp.mean, metrics)
@@ -109,7 +109,7 @@ def log_likelihood(
     def estimate(state: nnx.State, batch: Any, key: Array) -> Array:
         def one(key: Array) -> Array:
             model = nnx.merge(graphdef, state, copy=True)
-            return _weigh(model, batch, likelihood, key[None], "log_likelihood")[0][0]
+            return _log_weights(model, batch, likelihood, key[None], "log_likelihood")[0][0]
 
         keys = jax.random.split(key, num_samples)
         log_weights = jax.lax.map(one, keys, batch_size=min(num_samples, _ROWS_AT_ONCE // size))
@@ -135,7 +135,7 @@ def _inputs_and_targets(batch: Any, caller: str) -> tuple[Any, Any]:
     return batch, batch
 
 
-def _weigh(
+def _log_weights(
     model: Any, batch: Any, likelihood: Likelihood, keys: Array, caller: str
 ) -> tuple[Array, Array, Losses]:
     """For each key and row: the log-weight, the reconstruction loss and the model's losses."""
@@ -159,12 +159,8 @@ def _weigh(
     return map_over_keys(one_pass, model, keys)
 
 
-def _own_name(name: str) -> str:
-    return name.rpartition("/")[2]
-
-
 def _check_sampled(name: str, term: Array, rows: int, caller: str) -> None:
-    if _own_name(name) != "sampled_kl":
+    if base_name(name) != "sampled_kl":
         raise ValueError(
             f"{caller}: a weight needs log q(z | x) - log p(z) at the draw, as a loss named "
             f"'sampled_kl', got one named {name!r}. Latent and GaussianLatent report it, unless "

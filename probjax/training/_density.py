@@ -34,7 +34,12 @@ def maximum_likelihood() -> Objective:
         d, losses = _distribution(model, inputs, as_key(key, caller), caller)
         _check_values(d, x, rows, conditional=inputs is not None)
         loss = -sum_rows(d.log_prob(x))
-        return _with_losses(loss, {"nll": loss.mean()}, losses, context, rows)
+        metrics = {"nll": loss.mean()}
+        for name, term in per_example(losses, dataset_size=context.dataset_size).items():
+            term = for_each_row(term, rows)
+            loss += term
+            metrics[f"model/{name}" if name in (*metrics, "loss") else name] = term.mean()
+        return loss, metrics
 
     return objective
 
@@ -130,16 +135,6 @@ def _check_values(d: Any, x: Any, rows: int, *, conditional: bool) -> None:
             f"got {x.shape}"
         )
     require(d.support, d._fill_ignored(x), "maximum_likelihood: each value")
-
-
-def _with_losses(
-    loss: Array, metrics: dict[str, Array], losses: Losses, context: Context, rows: int
-) -> tuple[Array, dict[str, Array]]:
-    for name, term in per_example(losses, dataset_size=context.dataset_size).items():
-        term = for_each_row(term, rows)
-        loss += term
-        metrics[f"model/{name}" if name in (*metrics, "loss") else name] = term.mean()
-    return loss, metrics
 
 
 def _scalar(value: Any) -> Array:

@@ -41,7 +41,9 @@ def test_the_table_keeps_tiny_probabilities_beside_large_ones():
     np.testing.assert_allclose(widths / 2.0**64, p, rtol=1e-6, atol=2.0**-64)
 
 
-@pytest.mark.parametrize(("method", "total"), [("_tally", 1), ("_search", 1 - 2**-12)])
+@pytest.mark.parametrize(
+    ("method", "total"), [("_linear_search", 1), ("_binary_search", 1 - 2**-12)]
+)
 def test_a_table_finds_a_tiny_class_and_skips_empty_ones(monkeypatch, method, total):
     weights = jnp.float32([0, 0.25, 0, 2**-50, 0, 0.75, 0])
     start, width = int(total * 2**62), int(total * 2**14)
@@ -59,6 +61,6 @@ def test_a_race_and_an_inversion_resolve_a_chance_of_one_in_a_trillion(monkeypat
     monkeypatch.setattr(Noise, "words", lambda _: (jnp.asarray(high), jnp.asarray(low)))
     monkeypatch.setattr(_categorical, "fill", lambda draw, *_: draw(Noise(None, None)))
     weights = np.float32([np.log(2), 1e-12])
-    assert jax.jit(lambda: _categorical._race(None, weights, (2,)))().tolist() == [1, 0]
+    assert jax.jit(lambda: _categorical._exponential_race(None, weights, (2,)))().tolist() == [1, 0]
     counts = jax.jit(lambda rate: _counts._propose_poisson(Noise(None, None), rate))(1e-12)
     assert counts[:, 1].tolist() == [1, 0]

@@ -1,9 +1,9 @@
-"""A stack of flow layers as one bijector, which scans over them."""
+"""A stack of flow layers as one bijector, which scans over them, and a flow's distribution."""
 
 import functools
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import jax
@@ -15,6 +15,7 @@ from probjax._checks import Shape
 from probjax._pytree import Pytree, static
 from probjax.bijectors import Bijector, RationalQuadraticSpline, check_event_shape
 from probjax.constraints import real_vector
+from probjax.distributions import TransformedDistribution
 
 _MAX_LOG_SCALE = 3.0  # Of one layer. Without a limit, an outlier overflows within a few layers.
 
@@ -225,3 +226,28 @@ def _orders(features: int, count: int) -> np.ndarray:
         is_reversed = len(orders) % 2 or features <= 2
         orders.append(orders[-1][::-1] if is_reversed else rng.permutation(features))
     return np.array(orders, np.int32)
+
+
+class FlowDistribution(TransformedDistribution):
+    """Its members share the weights. Only ``broadcast_to`` copies them, as ``vmap`` needs."""
+
+    def __getitem__(self, index: Any) -> Self:
+        return self._sharing(TransformedDistribution.__getitem__, index)
+
+    def reshape(self, batch_shape: int | Sequence[int]) -> Self:
+        return self._sharing(TransformedDistribution.reshape, batch_shape)
+
+    def _broadcast_batch(self, batch_shape: Shape) -> Self:
+        return self._sharing(TransformedDistribution._broadcast_batch, batch_shape)
+
+    def _sharing(self, method: Callable[..., Any], argument: Any) -> Self:
+        def is_shared(node: Any) -> bool:
+            return isinstance(node, Network) and node.is_shared
+
+        nodes, structure = jax.tree.flatten(self, is_leaf=is_shared)
+        bare = jax.tree.unflatten(structure, [None if is_shared(n) else n for n in nodes])
+        bare = method(bare, argument)
+        leaves, rank = iter(jax.tree.leaves(bare)), len(bare.batch_shape)
+        return jax.tree.unflatten(
+            structure, [n.with_batch_rank(rank) if is_shared(n) else next(leaves) for n in nodes]
+        )

@@ -1,4 +1,4 @@
-"""Normalising flows: modules that make a bijector, and a distribution over a base."""
+"""Normalizing flows: modules that make a bijector, and a distribution over a base."""
 
 import itertools
 import math
@@ -15,10 +15,10 @@ from probjax._checks import Values, as_array, check_callable, check_choice, chec
 from probjax.bijectors import Affine, Bijector, Compose, check_bijector_type
 from probjax.distributions import Distribution, Normal, TransformedDistribution, check_array_valued
 from probjax.nn._bayesian.module import Fixed
-from probjax.nn._flows.distribution import FlowDistribution
 from probjax.nn._flows.layers import (
     AutoregressiveLayers,
     CouplingLayers,
+    FlowDistribution,
     Layers,
     Network,
     outputs_per_entry,

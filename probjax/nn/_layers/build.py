@@ -18,7 +18,7 @@ from probjax.nn._network.signature import signature_of, spread
 from probjax.nn._network.state import copy_of
 
 # Under a new value of this, JAX skips no call inside `jit` for having traced it before.
-_afresh = jax.make_user_context()
+_trace_cache_key = jax.make_user_context()
 
 
 def build(layers: Any, example: Any, *, key: Array) -> Any:
@@ -55,11 +55,11 @@ def build(layers: Any, example: Any, *, key: Array) -> Any:
     while True:
         holder = copy_of(holder)
         sizes = _trace(holder[0], example)
-        waiting = deferred_in(holder)
+        unbuilt = deferred_in(holder)
         key, own = jax.random.split(key)
         made = {
             layer.declaration: _make(layer.declaration, sizes, jax.random.fold_in(own, i))
-            for i, layer in enumerate(waiting)
+            for i, layer in enumerate(unbuilt)
         }
         _replace(holder, made)
         if not deferred_in(holder):
@@ -92,13 +92,13 @@ def _trace(model: nnx.Module, example: Any) -> dict[Declaration, dict[str, Any]]
     """The input sizes that each deferred layer meets."""
 
     def call(x: Any) -> Any:
-        stand_in = copy_of(model)
-        return call_layer(stand_in, spread(stand_in, x), jax.random.key(0))
+        copy = copy_of(model)
+        return call_layer(copy, spread(copy, x), jax.random.key(0))
 
     sizes: dict[Declaration, dict[str, Any]] = {}
     token = inferred.set(sizes)
     try:
-        with _afresh(object()):
+        with _trace_cache_key(object()):
             Unknowns(example).trace(call, example)
     except AttributeError as error:
         if not isinstance(error.obj, Deferred):

@@ -55,7 +55,7 @@ class Deferred(nnx.Module):
         self.declaration = Declaration(factory, args, kwargs)
 
     def __call__(self, *args: Any, key: Array | None = None, **kwargs: Any) -> Any:
-        layer = self._stand_in(args)
+        layer = self._temporary_layer(args)
         if takes_key(layer):
             kwargs["key"] = key
         return layer(*(args if len(args) == 1 else spread(layer, args)), **kwargs)
@@ -67,10 +67,10 @@ class Deferred(nnx.Module):
         return self.declaration.make(sizes, jax.random.key(0)).num_feature_axes
 
     def initialize_carry(self, input_shape: tuple[int, ...], *args: Any, **kwargs: Any) -> Any:
-        cell = self._stand_in((None, jax.ShapeDtypeStruct(input_shape, float)))
+        cell = self._temporary_layer((None, jax.ShapeDtypeStruct(input_shape, float)))
         return cell.initialize_carry(input_shape, *args, **kwargs)
 
-    def _stand_in(self, inputs: tuple[Any, ...]) -> Any:
+    def _temporary_layer(self, inputs: tuple[Any, ...]) -> Any:
         """The layer for these inputs, while ``build`` traces."""
         sizes = inferred.get(None)
         if sizes is None:
@@ -146,7 +146,7 @@ class Declaration:
             raise
         check_callable(f"build: what {self._name} returns", layer)
         if isinstance(layer, nnx.Module):
-            remember_sizes(layer, declared | dict.fromkeys(input_sizes))
+            record_declared_sizes(layer, declared | dict.fromkeys(input_sizes))
         return layer
 
     def _call(self) -> inspect.BoundArguments:
@@ -181,7 +181,7 @@ class Declaration:
         return f"Deferred({', '.join([self._name, *arguments])})"
 
 
-def remember_sizes(layer: nnx.Module, sizes: Mapping[str, Any]) -> None:
+def record_declared_sizes(layer: nnx.Module, sizes: Mapping[str, Any]) -> None:
     """Keeps sizes readable in the form they were declared in, as ``layer.declared_sizes``."""
     known = {**getattr(layer, "declared_sizes", {}), **sizes}
     hashable = {name: tuple(v) if isinstance(v, list) else v for name, v in known.items()}
@@ -195,5 +195,5 @@ def deferred_in(model: nnx.Module) -> list[Deferred]:
 
 def check_built(model: nnx.Module, caller: str) -> None:
     """Raises if a model has layers that are still to be built."""
-    if waiting := deferred_in(model):
-        raise ValueError(f"{caller}: model must have been through pj.nn.build, got {waiting[0]}")
+    if unbuilt := deferred_in(model):
+        raise ValueError(f"{caller}: model must have been through pj.nn.build, got {unbuilt[0]}")

@@ -26,11 +26,11 @@ from probjax.distributions import (
 )
 from probjax.losses import Losses
 from probjax.nn._layers.distribution_source import check_not_hidden, distribution_from, hold
-from probjax.nn._layers.relaxed import harden, is_relaxed, relaxed_draw
+from probjax.nn._layers.relaxed import as_discrete, is_relaxed, relaxed_draw
 
 
 class _LatentLayer(nnx.Module):
-    """What the layers share: a draw from the posterior, and its cost under the prior.
+    """What the layers share: a draw from the posterior, and its KL divergence from the prior.
 
     Attributes:
         use_mean: Gives the posterior's mean in place of a draw; set by ``predict(method="mean")``.
@@ -47,7 +47,7 @@ class _LatentLayer(nnx.Module):
             return x.sum(range(batch_ndims, x.ndim))
 
         key = as_key(key, type(self).__name__)
-        kl = None if self.sample_kl else _closed_form_kl(harden(q, like=p), p)
+        kl = None if self.sample_kl else _closed_form_kl(as_discrete(q, like=p), p)
         if is_relaxed(q, p):
             z, log_ratio = relaxed_draw(q, p, key)
         elif kl is not None:
@@ -136,7 +136,7 @@ class Latent(_LatentLayer):
                 f"got batch shape {q.batch_shape}. For a single example, use batch_ndims=0"
             )
         if self.deterministic and is_relaxed(q, p):
-            z, losses = self._draw(harden(q, like=p), p, key, self.batch_ndims)
+            z, losses = self._draw(as_discrete(q, like=p), p, key, self.batch_ndims)
             return z.astype(q.dtype), losses
         return self._draw(q, p, key, self.batch_ndims)
 
@@ -197,9 +197,8 @@ def _align(q: Distribution, p: Distribution) -> tuple[Distribution, Distribution
                 f"got {q.event_shape} and {p.event_shape}"
             )
         p = Masked(p, q.mask)
-    if not is_relaxed(q, p) and _kind(q.support) != _kind(
-        p.support
-    ):  # Their densities would not be comparable.
+    if not is_relaxed(q, p) and _kind(q.support) != _kind(p.support):
+        # Their densities would not be comparable.
         raise ValueError(
             "Latent: the posterior and the prior must have values of one kind, got a "
             f"{type(q).__name__} ({_kind(q.support)}) and a {type(p).__name__} ({_kind(p.support)})"

@@ -1,4 +1,4 @@
-"""Maxima and means over windows, and their transposes, with Chainer's conventions."""
+"""Max pooling, average pooling and unpooling, with Chainer's conventions."""
 
 import functools
 import math
@@ -138,7 +138,7 @@ def pool_at(
     windows = Windows.parse("pool_at", x.shape, window, stride, pad, channels_first)
     counts = windows.spatial(indices.shape) if indices.ndim == x.ndim else indices.shape
     windows = windows.between("pool_at: indices", windows.spatial(x.shape), counts)
-    indices, valid = _checked(indices, windows.resized(x.shape, counts), windows, "pool_at")
+    indices, valid = _checked_indices(indices, windows.resized(x.shape, counts), windows, "pool_at")
     if 0 in counts:
         return jnp.zeros(indices.shape, x.dtype)
     return _nan_unless(valid, _take(windows, _lowest(x.dtype), x, indices), _lowest(x.dtype))
@@ -164,8 +164,8 @@ def max_unpool(
     """
     y = jnp.asarray(y)
     windows = Windows.parse("max_unpool", y.shape, window, stride, pad, channels_first)
-    windows = _restored(windows, y.shape, output_size, "max_unpool")
-    indices, valid = _checked(jnp.asarray(indices), y.shape, windows, "max_unpool")
+    windows = _input_windows(windows, y.shape, output_size, "max_unpool")
+    indices, valid = _checked_indices(jnp.asarray(indices), y.shape, windows, "max_unpool")
     if 0 in windows.counts:
         return jnp.zeros(windows.resized(y.shape, windows.lengths), y.dtype)
     return _put(windows, _nan_unless(valid, y, 0), indices)
@@ -191,7 +191,7 @@ def unpool(
     """
     y = _inexact(y)
     windows = Windows.parse("unpool", y.shape, window, stride, pad, channels_first)
-    windows = _restored(windows, y.shape, output_size, "unpool")
+    windows = _input_windows(windows, y.shape, output_size, "unpool")
     if 0 in windows.counts:
         return jnp.zeros(windows.resized(y.shape, windows.lengths), y.dtype)
     return _spread(windows, y)
@@ -220,25 +220,25 @@ def _first_maxima(windows: Windows, x: Array) -> Array:
         positions = positions.reshape(windows.resized((1,) * x.ndim, windows.lengths))
         pairs = x, jnp.zeros_like(x, jnp.int32) + positions
         padding = lowest, np.int32(np.iinfo(np.int32).max)
-        return windows.indices(windows.reduce(pairs, padding, _better)[1])
+        return windows.indices(windows.reduce(pairs, padding, _first_maximum_of_pair)[1])
     first, occupied = 0, True
     for axis in windows.axes:
         first = first * axis.window + windows.along(axis, (-axis.starts).clip(0))
         occupied = occupied & windows.along(axis, _occupancy(axis) > 0)
     best, indices = jnp.asarray(lowest), jnp.asarray(first * occupied, jnp.int32)
     for i, member in enumerate(windows.members(x, lowest)):
-        indices = jnp.where(_beats(member, best), i, indices)
+        indices = jnp.where(_is_greater(member, best), i, indices)
         best = jnp.maximum(best, member)
     return indices
 
 
-def _beats(a: Array, b: Array) -> Array:
+def _is_greater(a: Array, b: Array) -> Array:
     return ~(a <= b) & (b == b)
 
 
-def _better(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+def _first_maximum_of_pair(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
     """Of two values with their positions. XLA may compare them in any order."""
-    wins = _beats(a[0], b[0]) | (~_beats(b[0], a[0]) & (a[1] < b[1]))
+    wins = _is_greater(a[0], b[0]) | (~_is_greater(b[0], a[0]) & (a[1] < b[1]))
     return lax.select(wins, a[0], b[0]), lax.select(wins, a[1], b[1])
 
 
@@ -307,7 +307,9 @@ def _occupancy(axis: Axis) -> Any:
     return (axis.starts + axis.window).clip(0, axis.length) - axis.starts.clip(0, axis.length)
 
 
-def _restored(windows: Windows, shape: Shape, output_size: Sizes | None, caller: str) -> Windows:
+def _input_windows(
+    windows: Windows, shape: Shape, output_size: Sizes | None, caller: str
+) -> Windows:
     """Laid over the input that pooled to ``shape``."""
     counts = windows.spatial(shape)
     if output_size is None:
@@ -317,7 +319,7 @@ def _restored(windows: Windows, shape: Shape, output_size: Sizes | None, caller:
     return windows.between(f"{caller}: output_size and y", lengths, counts)
 
 
-def _checked(
+def _checked_indices(
     indices: Array, shape: Shape, windows: Windows, caller: str
 ) -> tuple[Array, Array | None]:
     """The indices as int32, and if they are traced, which of them lie in a window."""

@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from probjax._checks import check_count
-from probjax.nn._layers.deferred import remember_sizes
+from probjax.nn._layers.deferred import record_declared_sizes
 from probjax.symbolic import evaluate_shape, is_expr
 
 _LECUN_NORMAL = jax.nn.initializers.lecun_normal()
@@ -76,7 +76,7 @@ class Projection(nnx.Module):
         resolved = zip(sizes, evaluate_shape((in_features, out_features)), strict=True)
         shape = tuple(check_count(n, name, "Projection", minimum=0) for name, n in resolved)
         self.in_features, self.out_features = shape
-        remember_sizes(self, {name: n for name, n in sizes.items() if is_expr(n)})
+        record_declared_sizes(self, {name: n for name, n in sizes.items() if is_expr(n)})
         init = jax.nn.initializers.zeros if 0 in shape else kernel_init  # It may divide by a size.
         self.kernel = nnx.Param(init(rngs.params(), shape, param_dtype))
         self.bias = nnx.data(nnx.Param(jnp.zeros(shape[1], param_dtype)) if use_bias else None)

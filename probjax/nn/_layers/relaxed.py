@@ -1,4 +1,4 @@
-"""Relaxed discrete latents (Maddison and others 2017; Jang and others 2017).
+"""Gumbel-softmax, or Concrete, latents (Maddison and others 2017; Jang and others 2017).
 
 At a low temperature their samples round to the corners, where a density can no longer tell them
 apart. So the ratio of two densities is taken before the sigmoid or softmax, whose Jacobian cancels.
@@ -34,7 +34,7 @@ def is_relaxed(q: Distribution, p: Distribution) -> bool:
     return type(q) in _DISCRETE and isinstance(p, type(q) | _DISCRETE[type(q)])
 
 
-def harden(q: Any, *, like: Distribution) -> Distribution:
+def as_discrete(q: Any, *, like: Distribution) -> Distribution:
     """``q`` at a temperature of 0 if ``like`` is of that discrete family; else ``q``."""
     if is_relaxed(q, like) and like.support.is_discrete:
         return _DISCRETE[type(q)](logits=q.logits)

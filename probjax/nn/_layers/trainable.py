@@ -31,7 +31,7 @@ from probjax.nn._bayesian.module import Fixed
 _T = TypeVar("_T", bound=Distribution | Bijector)
 _Visit: TypeAlias = Callable[[str, Array, Constraint], Array]
 
-_RISING = ("low", "peak", "high")  # Parameters that must stay in this order.
+_ORDERED = ("low", "peak", "high")  # Parameters that must stay in this order.
 
 
 class Trainable(nnx.Module, Generic[_T]):
@@ -110,7 +110,7 @@ def trainable(
     if not isinstance(initial, Distribution | Bijector):
         raise TypeError(f"trainable: initial must be a distribution or a bijector, got {initial!r}")
     paths = [fixed] if isinstance(fixed, str) or not isinstance(fixed, Iterable) else list(fixed)
-    free = _survey(initial, train_bounds)
+    free = _trained_by_default(initial, train_bounds)
     for path in paths:
         covered = [name for name in free if f"{name}.".startswith(f"{path}.")]
         if not covered:
@@ -120,7 +120,7 @@ def trainable(
         free |= dict.fromkeys(covered, False)
     model = Trainable(initial, (name for name, is_free in free.items() if is_free))
     if isinstance(initial, Distribution) and _has_partial_map(initial):
-        return Trainable(initial, _harmless(model))
+        return Trainable(initial, _domain_preserving(model))
     return model
 
 
@@ -129,16 +129,16 @@ def _has_partial_map(d: Any) -> bool:
     return partial or any(map(_has_partial_map, d._parts.values()))
 
 
-def _harmless(model: Trainable) -> list[str]:
+def _domain_preserving(model: Trainable) -> list[str]:
     """The parameters that cannot move a map's inputs out of its domain, found by moving each."""
     raw = {name: x.get_value() for name, x in model.raw.items()}
     validity = jax.jit(lambda raw: model._at(raw)._validity())
 
-    def survives(name: str, step: float) -> bool:
+    def stays_valid(name: str, step: float) -> bool:
         ok = validity(raw | {name: raw[name] + step})
         return ok is None or is_traced(ok) or bool(ok.all())
 
-    return [name for name in raw if all(survives(name, step) for step in (-10.0, 10.0))]
+    return [name for name in raw if all(stays_valid(name, step) for step in (-10.0, 10.0))]
 
 
 def _is_node(value: Any) -> bool:
@@ -159,7 +159,7 @@ def _map_children(f: Callable[[str, Any], Any], node: Any, prefix: str) -> Any:
     return node._replace(**jax.tree.map_with_path(apply, children, is_leaf=_is_node))
 
 
-def _survey(node: Any, train_bounds: bool, prefix: str = "") -> dict[str, bool]:
+def _trained_by_default(node: Any, train_bounds: bool, prefix: str = "") -> dict[str, bool]:
     """The path of each parameter, and whether it is trained unless the user says otherwise."""
     free = {prefix + name: not c.is_discrete for name, c in node.arg_constraints.items()}
     if isinstance(node, Bounded | TruncatedNormal | Interval):
@@ -168,7 +168,7 @@ def _survey(node: Any, train_bounds: bool, prefix: str = "") -> dict[str, bool]:
 
     def note(name: str, child: Any) -> None:
         if _is_node(child):
-            free.update(_survey(child, train_bounds, f"{name}."))
+            free.update(_trained_by_default(child, train_bounds, f"{name}."))
         else:
             free[name] = bool(jnp.issubdtype(jnp.result_type(child), jnp.floating))
 
@@ -193,28 +193,28 @@ def _rebuild(node: Any, visit: _Visit, names: frozenset[str], prefix: str = "") 
         name = pending.pop(0)
         value = visit(prefix + name, vars(node)[name], _allowed(node, name, pending))
         node = node._replace(**{name: value})
-    return _keep_some_mass(node) if isinstance(node, Truncated) else node
+    return _drop_empty_truncation(node) if isinstance(node, Truncated) else node
 
 
 def _allowed(node: Any, name: str, pending: list[str]) -> Constraint:
     """Where a parameter may go, given all the others except those ``pending``."""
     constraint = node.arg_constraints[name]
     further = node._further_constraints()
-    if name not in _RISING or "high" not in further:
+    if name not in _ORDERED or "high" not in further:
         return further.get(name, constraint)
     # Any of these may be fixed, so a rule such as `high > low` has to work in both directions.
     low, high = constraint.low, constraint.high
-    for other in _RISING:
+    for other in _ORDERED:
         if other in node.arg_constraints and other not in (name, *pending):
-            if _RISING.index(other) < _RISING.index(name):
+            if _ORDERED.index(other) < _ORDERED.index(name):
                 low = jnp.maximum(low, vars(node)[other])
             else:
                 high = jnp.minimum(high, vars(node)[other])
     return IntervalSet(low, high)
 
 
-def _keep_some_mass(d: Truncated) -> Truncated:
-    """Lifts the bounds wherever the base's support has left them, and there would be no density."""
+def _drop_empty_truncation(d: Truncated) -> Truncated:
+    """Drops the bounds wherever the base's support has left them, and there would be no density."""
     ok = d._overlaps()
     return d._replace(low=jnp.where(ok, d.low, -jnp.inf), high=jnp.where(ok, d.high, jnp.inf))
 

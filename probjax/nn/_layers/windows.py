@@ -158,17 +158,11 @@ class Windows:
     def reduce(self, operand: Any, initial: Any, combine: Any) -> Any:
         """``lax.reduce_window`` over these windows."""
         ones = (1,) * self.ndim
-        sizes, strides = self.sizes, [axis.stride for axis in self.axes]
+        sizes = self.resized(ones, self.sizes)
+        strides = self.resized(ones, [axis.stride for axis in self.axes])
         edges = [(low, max(high, 0)) for low, high in (axis.edges for axis in self.axes)]
         padding = self.resized([(0, 0)] * self.ndim, edges)
-        return lax.reduce_window(
-            operand,
-            initial,
-            combine,
-            self.resized(ones, sizes),
-            self.resized(ones, strides),
-            padding,
-        )
+        return lax.reduce_window(operand, initial, combine, sizes, strides, padding)
 
     def members(self, x: Array, fill: Any) -> Iterator[Array]:
         """For each place in a window, in row-major order, what every window holds there."""

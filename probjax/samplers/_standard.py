@@ -1,4 +1,4 @@
-"""Standard normal draws, by the transform of Box and Muller (1958)."""
+"""Standard normal and uniform draws, each a function of one element's noise."""
 
 import functools
 import math
@@ -34,3 +34,23 @@ def quarter_sine(x: Array) -> Array:
     powers = range(1, {32: 13, 64: 23}[float_bits(x)], 2)
     taylor = [(-1) ** (n // 2) * (math.pi / 2) ** n / math.factorial(n) for n in powers]
     return x * polynomial(taylor, x * x)
+
+
+def open_uniform(key: Array, shape: ShapeLike = (), dtype: DTypeLike = jnp.float32) -> Array:
+    """Draws from ``(0, 1)``, on a grid that is symmetric about one half."""
+    name = "open_uniform"
+    return _open_uniform(as_seed(key, name), result_shape(shape, name), float_dtype(dtype, name))
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _open_uniform(seed: Array, shape: Shape, dtype: DTypeLike) -> Array:
+    digits = jnp.finfo(dtype).nmant + 1
+
+    def draw(noise: Noise) -> Array:
+        high, low = noise.words()
+        if digits <= 32:
+            return ((high >> (32 - digits)) | 1).astype(jnp.int32).astype(dtype) * 2.0**-digits
+        odd = (low >> (64 - digits)) | 1
+        return high.astype(dtype) * 2.0**-32 + odd.astype(dtype) * 2.0**-digits
+
+    return fill(draw, seed, shape)

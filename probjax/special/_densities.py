@@ -1,4 +1,4 @@
-"""The binomial and beta densities, split into terms that do not cancel.
+"""The binomial, beta and Poisson log-densities, split into terms that do not cancel.
 
 The saddle-point form is from Loader (2000), "Fast and accurate computation of binomial
 probabilities".
@@ -12,16 +12,21 @@ from jax import Array
 from probjax.special._derivatives import derivative, with_partials, zero_partial
 from probjax.special._elementary import (
     deviance,
+    log_quotient,
+    log_ratio,
     logistic_density,
     logits_to_probs,
     quotient,
     refine_log_ratio,
+    relative_difference,
 )
 from probjax.special._elementwise import elementwise, nan_unless
 from probjax.special._log_gamma import (
     digamma_difference,
     digamma_excess,
     factorial_remainder,
+    lgamma1p,
+    log_minus_digamma,
     trigamma,
 )
 from probjax.special._proportion import Proportion, log_scaled
@@ -45,10 +50,6 @@ def log_kernel(p: Proportion) -> Array:
     return _log_binomial(p) + jnp.log(small / (1 + small / large))  # log(a b / (a + b))
 
 
-def _is_valid(p: Proportion) -> Array:
-    return (p.a >= 0) & (p.b >= 0) & (p.x >= 0) & (p.y >= 0)
-
-
 @with_partials(
     lambda _, a, b, *rest: derivative(digamma_difference)(a, b),
     lambda _, a, b, *rest: trigamma(a + b),
@@ -65,7 +66,7 @@ def _shape_score(p: Proportion) -> Array:
     a1, n1 = p.a + 1, p.a + p.b + 1
     rough = log_scaled(n1, p.x, p.log_x, a1)
     centred_log = refine_log_ratio(rough, -p.excess - p.y, a1 + n1 * p.x)
-    return nan_unless(_is_valid(p), _log_plus_digammas(p.a, p.b, p.log_x, centred_log))
+    return nan_unless(p.is_valid, _log_plus_digammas(p.a, p.b, p.log_x, centred_log))
 
 
 def _count_score(p: Proportion) -> Array:
@@ -97,7 +98,7 @@ def _probs_score(a: Array, b: Array, x: Array) -> Array:
 def _logits_score(a: Array, b: Array, logits: Array) -> Array:
     """The slope of ``a log(x) + b log(1 - x)`` in the logit of ``x``."""
     p = Proportion.from_logits(a, b, logits)
-    return nan_unless(_is_valid(p), p.excess)
+    return nan_unless(p.is_valid, p.excess)
 
 
 @elementwise
@@ -114,7 +115,7 @@ def log_binomial(successes: Array, failures: Array, probs: Array) -> Array:
     -8.28484
     """
     p = Proportion.from_probs(successes, failures, probs)
-    return nan_unless(_is_valid(p), _log_binomial(p))
+    return nan_unless(p.is_valid, _log_binomial(p))
 
 
 @elementwise
@@ -124,7 +125,7 @@ def log_binomial(successes: Array, failures: Array, probs: Array) -> Array:
 def log_binomial_logit(successes: Array, failures: Array, logits: Array) -> Array:
     """`log_binomial` at ``probs = logits_to_probs(logits)``."""
     p = Proportion.from_logits(successes, failures, logits)
-    return nan_unless(_is_valid(p), _log_binomial(p))
+    return nan_unless(p.is_valid, _log_binomial(p))
 
 
 @elementwise
@@ -156,3 +157,44 @@ def log_beta_density(a: Array, b: Array, x: Array) -> Array:
     at_end = jnp.where(near == 1, jnp.log(far), (1 - near) * jnp.inf)
     value = jnp.where((x == 0) | (x == 1), at_end, log_kernel(p) - p.log_x - p.log_y)
     return nan_unless((a > 0) & (b > 0), value)
+
+
+def _poisson_rate_score(k: Array, rate: Array) -> Array:
+    """``k / rate - 1``, which is -1 at ``k = 0`` whatever the rate."""
+    score = relative_difference(k, jnp.where((k == 0) & (rate == 0), 1, rate))
+    return nan_unless((k >= 0) & (rate >= 0), score)
+
+
+@elementwise
+@with_partials(
+    lambda _, k, rate: jnp.where((k == 0) & (rate >= 0), 0, log_ratio(k, rate)),
+    lambda _, k, rate: -_poisson_rate_score(k, rate),
+)
+def poisson_deviance(k: Array, rate: Array) -> Array:
+    """``k log(k / rate) + rate - k >= 0``, relatively accurate for ``k ~ rate``.
+
+    It is the KL divergence from Poisson(k) to Poisson(rate). The derivative in ``k``, which
+    diverges at ``k = 0``, is taken to be 0 there.
+    """
+    value = jnp.where(
+        jnp.isinf(k - rate), jnp.inf, deviance(k, rate, k - rate, log_quotient(k, rate))
+    )
+    return nan_unless((k >= 0) & (rate >= 0), value)
+
+
+def _poisson_count_score(_: Array, k: Array, rate: Array) -> Array:
+    """``log(rate) - digamma(k + 1)``; like `xlogy`, it drops the logarithm at ``k = rate = 0``."""
+    log = log_ratio(jnp.where((k == 0) & (rate == 0), 1, rate), jnp.where(k < 1, 1, k))
+    correction = jnp.where(k < 1, derivative(lgamma1p)(k), 1 / k - log_minus_digamma(k))
+    return nan_unless(k >= 0, log - correction)
+
+
+@elementwise
+@with_partials(_poisson_count_score, lambda _, k, rate: _poisson_rate_score(k, rate))
+def log_poisson(k: Array, rate: Array) -> Array:
+    """``k log(rate) - rate - lgamma(k + 1)`` for real ``k, rate >= 0``.
+
+    >>> print(f"{log_poisson(3_001_000, 3e6):.5f}")
+    -8.54281
+    """
+    return -poisson_deviance(k, rate) - factorial_remainder(k)
