@@ -28,31 +28,57 @@ __all__ = ["bernoulli", "categorical", "normal", "poisson", "tempered"]
 
 
 def categorical(output: ArrayLike) -> Categorical:
-    """Class labels; the last axis of ``output`` holds the logits.
+    """The categorical likelihood, for multi-class classification: softmax cross-entropy.
 
     >>> categorical(jnp.zeros((8, 10))).batch_shape
     (8,)
+
+    Args:
+        output: Logits, of shape ``(..., classes)``.
+
+    Returns:
+        The distribution of the class labels, of batch shape ``(...)``.
     """
     return as_prediction(Categorical(logits=_widen(output)))
 
 
 def bernoulli(output: ArrayLike) -> Bernoulli:
-    """Targets of 0 or 1, one for each logit in ``output``."""
+    """The Bernoulli likelihood, for binary or multi-label classification: binary cross-entropy.
+
+    Args:
+        output: One logit for each target.
+
+    Returns:
+        The distribution of targets that are 0 or 1.
+    """
     return as_prediction(Bernoulli(logits=_widen(output)))
 
 
 def poisson(output: ArrayLike) -> Poisson:
-    """Counts, one for each log-rate in ``output``."""
+    """The Poisson likelihood with a log link, for regression on counts.
+
+    Args:
+        output: One log-rate for each target.
+
+    Returns:
+        The distribution of the counts.
+    """
     return as_prediction(Poisson(log_rate=_widen(output)))
 
 
 def normal(output: ArrayLike) -> Normal:
-    """Real targets; the last axis holds the means, then as many raw scales.
+    """The Gaussian likelihood, for regression with heteroscedastic noise (Nix and Weigend 1994).
 
-    A scale is ``softplus(raw) + 1e-6``. For a model that gives only means, see ``nn.LearnedNoise``.
+    For homoscedastic noise, end a model that gives only means with ``nn.LearnedNoise``.
 
     >>> normal(jnp.zeros((8, 2))).batch_shape
     (8, 1)
+
+    Args:
+        output: Of shape ``(..., 2 * targets)``: the means, then as many raw scales.
+
+    Returns:
+        Normals of batch shape ``(..., targets)``, with the scales ``softplus(raw) + 1e-6``.
     """
     output = _widen(output)
     if output.ndim == 0 or output.shape[-1] % 2:
@@ -67,9 +93,9 @@ def normal(output: ArrayLike) -> Normal:
 def tempered(
     likelihood: Callable[[Any], Distribution], temperature: ArrayLike
 ) -> Callable[[Any], Distribution]:
-    """``likelihood``, with its probabilities raised to ``1 / temperature`` and normalised again.
+    """Temperature scaling of a likelihood (Guo and others 2017).
 
-    That divides the logits of a ``Categorical`` or a ``Bernoulli`` by the temperature, and
+    It divides the logits of a ``Categorical`` or a ``Bernoulli`` by the temperature, and
     multiplies the variance of a ``Normal`` by it. Above 1, predictions grow less confident.
     ``training.fit_temperature`` chooses it.
 
@@ -79,6 +105,9 @@ def tempered(
     Args:
         likelihood: Must return a ``Categorical``, a ``Bernoulli`` or a ``Normal``.
         temperature: One positive number.
+
+    Returns:
+        ``likelihood``, with its probabilities raised to ``1 / temperature`` and normalised again.
     """
     check_callable("tempered: likelihood", likelihood)
     t = as_array(temperature, "tempered: temperature")
@@ -86,7 +115,7 @@ def tempered(
         raise ValueError(f"tempered: temperature must be one number, got shape {t.shape}")
     require(positive, t, "tempered: temperature")
 
-    def softened(output: Any) -> Distribution:
+    def scaled(output: Any) -> Distribution:
         d, by = likelihood(output), nan_unless_valid(_widen(t), t > 0)
         if isinstance(d, Categorical | Bernoulli):
             certain = jnp.isinf(d.logits)  # Would make the temperature's gradient NaN.
@@ -99,7 +128,7 @@ def tempered(
             f"got {type(d).__name__}"
         )
 
-    return softened
+    return scaled
 
 
 def _widen(output: ArrayLike) -> Array:

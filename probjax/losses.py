@@ -22,13 +22,17 @@ Losses: TypeAlias = dict[str, Array]
 
 
 def total_loss(losses: Mapping[str, ArrayLike], *, dataset_size: ArrayLike) -> Array:
-    """All the losses as one scalar: the mean for one example of a data set of ``dataset_size``.
-
-    A loss with no elements adds nothing.
+    """The sum of a loss dictionary, scaled for one example of a data set.
 
     >>> losses = {"encoder/kl": jnp.array([1.0, 3.0]), "head/weight_kl": 500.0}
     >>> float(total_loss(losses, dataset_size=1000))
     2.5
+
+    Args:
+        losses, dataset_size: As in ``per_example``.
+
+    Returns:
+        The sum of each loss's mean. A loss with no elements adds nothing.
     """
     terms = per_example(losses, dataset_size=dataset_size)
     means = (term.mean() for term in terms.values() if term.size != 0)
@@ -36,7 +40,15 @@ def total_loss(losses: Mapping[str, ArrayLike], *, dataset_size: ArrayLike) -> A
 
 
 def per_example(losses: Mapping[str, ArrayLike], *, dataset_size: ArrayLike) -> Losses:
-    """The losses in float32 or wider, with those for the data set divided among its examples."""
+    """Scales a loss dictionary so that every loss is per example.
+
+    Args:
+        losses: Arrays by name, as a stochastic module returns them.
+        dataset_size: The number of examples in the whole data set.
+
+    Returns:
+        The losses in float32 or wider, with the ``weight_`` ones divided by ``dataset_size``.
+    """
     if not isinstance(losses, Mapping):
         raise TypeError(f"losses must be a dictionary of arrays, got {type(losses).__name__}")
     if not is_traced(dataset_size) and not _is_size(np.asarray(dataset_size)):
@@ -56,12 +68,26 @@ def per_example(losses: Mapping[str, ArrayLike], *, dataset_size: ArrayLike) -> 
 
 
 def is_per_dataset(name: str) -> bool:
-    """Whether the loss called ``name`` counts once for the data set, not once for each example."""
+    """Whether a loss counts once for the data set, as the weights' KL does, or for each example.
+
+    Args:
+        name: The loss's path, such as ``"head/weight_kl"``.
+
+    Returns:
+        True if the last part of the path starts with ``weight_``.
+    """
     return base_name(name).startswith("weight_")
 
 
 def prefixed(prefix: str, losses: Mapping[str, Array]) -> Losses:
-    """A child's losses under its name: ``"kl"`` becomes ``"encoder/kl"``."""
+    """Puts a child module's losses under its name.
+
+    Args:
+        prefix, losses: The child's name, and the losses that it returned.
+
+    Returns:
+        A new dictionary, in which ``"kl"`` has become, say, ``"encoder/kl"``.
+    """
     return {f"{prefix}/{name}": loss for name, loss in losses.items()}
 
 

@@ -44,7 +44,7 @@ def density(
     ax: "Axes | None" = None,
     **style: Any,
 ) -> "Axes":
-    """The density or mass of each member of a batch; or contours, for an event of two numbers.
+    """Plots the density or mass of each member of a batch, or a bivariate density's contours.
 
     Args:
         distribution: Up to 20 univariate ones, or a single one with event shape ``(2,)``. An event
@@ -53,6 +53,9 @@ def density(
         ax: Where to draw.
         style: For ``Axes.plot``, or ``Axes.contourf``. ``label`` may be a list, with one for each
             member of the batch.
+
+    Returns:
+        The axes.
     """
     check_distribution_type(distribution, "plot.density: distribution")
     ax, d, count = _axes(ax), distribution._prepare()[0], math.prod(distribution.batch_shape)
@@ -86,7 +89,7 @@ def predictive(
     ax: "Axes | None" = None,
     **style: Any,
 ) -> "Axes":
-    """The predicted mean against ``x``, in two bands.
+    """Plots the posterior predictive mean against ``x``, with two bands of uncertainty.
 
     The outer band is the central interval for a new target. The inner one is the epistemic part:
     the interval of a normal with the variance of the mean. The rest is aleatoric.
@@ -97,6 +100,9 @@ def predictive(
         level: The probability in each band.
         ax: Where to draw.
         style: For the line of the mean.
+
+    Returns:
+        The axes.
     """
     if not isinstance(prediction, Prediction):
         raise TypeError(
@@ -136,7 +142,7 @@ def reliability(
     ax: "Axes | None" = None,
     **style: Any,
 ) -> "Axes":
-    """How often predictions come true, against how often they should. Below the line is too sure.
+    """Plots a reliability diagram. Points below the diagonal show overconfidence.
 
     For classes, it is the accuracy in each bin of confidence, with a dot whose area grows with the
     bin's size. For other targets, it is the coverage of ``num_bins`` central intervals.
@@ -147,6 +153,9 @@ def reliability(
         num_bins: Of equal width between 0 and 1. Empty ones are left out.
         ax: Where to draw.
         style: For ``Axes.plot``.
+
+    Returns:
+        The axes.
     """
     check_count(num_bins, "num_bins", "plot.reliability")
     ax = _axes(ax)
@@ -174,7 +183,7 @@ def risk_coverage(
     ax: "Axes | None" = None,
     **style: Any,
 ) -> "Axes":
-    """The error that remains as uncertain predictions are withheld: ``metrics.risk_coverage``.
+    """Plots the risk-coverage curve of selective prediction: ``metrics.risk_coverage``.
 
     Args:
         distribution: The prediction.
@@ -182,6 +191,9 @@ def risk_coverage(
         uncertainty: One for each target, such as ``p.epistemic``. By default the prediction's own.
         ax: Where to draw.
         style: For ``Axes.plot``.
+
+    Returns:
+        The axes.
     """
     ax = _axes(ax)
     ax.plot(*metrics.risk_coverage(distribution, y, uncertainty=uncertainty), **style)
@@ -197,13 +209,16 @@ def history(
     ax: "Axes | None" = None,
     **style: Any,
 ) -> "Axes":
-    """Training curves: the named metrics by epoch, and dashed, those of the validation data.
+    """Plots learning curves: the named metrics by epoch, and dashed, those of validation.
 
     Args:
         result: What ``fit`` returned, or its ``history``.
         names: The metrics to draw.
         ax: Where to draw.
         style: For every line. A ``label`` goes in front of the names.
+
+    Returns:
+        The axes.
     """
     curves = result.history if isinstance(result, FitResult) else result
     if not isinstance(curves, Mapping):
@@ -234,7 +249,7 @@ def history(
 def signal_to_noise(
     model: Any, *, num_bins: int = 50, ax: "Axes | None" = None, **style: Any
 ) -> "Axes":
-    """A histogram of ``|mean| / standard deviation`` of the weights, for each layer.
+    """Plots each layer's histogram of the weights' signal-to-noise ratio, ``|mean| / std``.
 
     Weights below 1, left of the dashed line, are mostly noise (Blundell and others 2015). Beyond
     10 layers, all share one histogram.
@@ -244,6 +259,9 @@ def signal_to_noise(
         num_bins: Of equal width on a logarithmic axis. The first also counts all that is below it.
         ax: Where to draw.
         style: For ``Axes.stairs``.
+
+    Returns:
+        The axes.
     """
     check_count(num_bins, "num_bins", "plot.signal_to_noise")
     layers: dict[str, list[np.ndarray]] = {}

@@ -18,7 +18,13 @@ _CHUNK = 1 << 20
 
 
 def read_idx(path: str | os.PathLike[str]) -> np.ndarray:
-    """The array in an IDX file, gzipped or not, with the shape and type that its header gives.
+    """Reads a file in the IDX format, which MNIST uses.
+
+    Args:
+        path: The file, gzipped or not.
+
+    Returns:
+        Its array, with the shape and type that its header gives.
 
     Raises:
         ValueError: The file is damaged or is not an IDX file.

@@ -16,7 +16,7 @@ from probjax.data._rows import count_rows
 
 
 class Loader:
-    """Cuts a pytree of arrays into batches along their first axis, without copying the data.
+    """A data loader: cuts a pytree of arrays into minibatches, without copying the data.
 
     Each pass over the loader is the next epoch: 0, 1, 2 and so on.
 
@@ -25,7 +25,7 @@ class Loader:
     [[0, 1], [2, 3], [4]]
 
     Args:
-        data: NumPy, memory-mapped or JAX arrays with equal row counts, in any pytree.
+        data: NumPy, memory-mapped or JAX arrays with first axes of one size, in any pytree.
         batch_size: Rows in each batch but the last, which may have fewer.
         key: Shuffles the rows, differently in each epoch. Without it they stay in order.
         transform: A function applied to each batch.

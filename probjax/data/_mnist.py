@@ -23,9 +23,7 @@ def fashion_mnist(
     progress: bool = True,
     mirror: str | None = None,
 ) -> tuple[Split, Split]:
-    """Zalando's pictures of clothes in ten classes, as ``(x, y), (x_test, y_test)``.
-
-    Images are float32 in [0, 1], shaped ``(N, 28, 28, 1)``. Labels are int32, shaped ``(N,)``.
+    """Loads Fashion-MNIST, pictures of clothes in ten classes (Xiao, Rasul and Vollgraf 2017).
 
     Args:
         root: A folder that holds the files, directly or as torchvision, Keras or Kaggle lay them
@@ -34,6 +32,10 @@ def fashion_mnist(
         download: Whether to download files that are not found, into `root` or the cache.
         progress: Whether a download shows a progress bar.
         mirror: The URL of a folder with the four ``.gz`` files, to use in place of the defaults.
+
+    Returns:
+        ``(x, y), (x_test, y_test)``. Images are float32 in [0, 1], shaped ``(N, 28, 28, 1)``.
+        Labels are int32, shaped ``(N,)``.
 
     Raises:
         FileNotFoundError: Files are missing and are not to be downloaded.
@@ -50,7 +52,14 @@ def mnist(
     progress: bool = True,
     mirror: str | None = None,
 ) -> tuple[Split, Split]:
-    """Handwritten digits, as ``(x, y), (x_test, y_test)``. In all else like `fashion_mnist`."""
+    """Loads MNIST, pictures of handwritten digits (LeCun and others 1998).
+
+    Args:
+        root, download, progress, mirror: As in `fashion_mnist`.
+
+    Returns:
+        ``(x, y), (x_test, y_test)``, with the shapes and types of `fashion_mnist`.
+    """
     return _load(MNIST, root, download, progress, mirror)
 
 

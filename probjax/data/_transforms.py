@@ -15,10 +15,16 @@ Transform = Callable[[Any], Any]
 
 
 def compose(*transforms: Transform) -> Transform:
-    """Applies `transforms` from left to right.
+    """Chains transforms into one.
 
     >>> compose(scale(2), scale(1, offset=1))(np.array([1, 2])).tolist()
     [3.0, 5.0]
+
+    Args:
+        transforms: Functions from a batch to a batch.
+
+    Returns:
+        A transform that applies them from left to right.
     """
     for index, transform in enumerate(transforms):
         check_callable(f"compose: transforms[{index}]", transform)
@@ -32,10 +38,16 @@ def compose(*transforms: Transform) -> Transform:
 
 
 def on_first(transform: Transform) -> Transform:
-    """Applies `transform` to the first element of a tuple or list, as to ``x`` in ``(x, y)``.
+    """Restricts a transform to the inputs of a batch, such as ``x`` in ``(x, y)``.
 
     >>> on_first(abs)((-1, -2))
     (1, -2)
+
+    Args:
+        transform: A function of the first element.
+
+    Returns:
+        A transform of a tuple or a list, which leaves the other elements as they are.
     """
     check_callable("on_first: transform", transform)
 
@@ -49,10 +61,16 @@ def on_first(transform: Transform) -> Transform:
 
 
 def scale(factor: float, offset: float = 0.0) -> Transform:
-    """Maps an array ``x`` to ``x * factor + offset``. Integers become float32.
+    """Rescales and shifts an array, as in normalising pixels.
 
     >>> scale(2, offset=-1)(np.array([0.0, 0.5, 1.0])).tolist()
     [-1.0, 0.0, 1.0]
+
+    Args:
+        factor, offset: Finite numbers.
+
+    Returns:
+        A transform from ``x`` to ``x * factor + offset``. Integers become float32.
     """
     factor, offset = _finite("factor", factor), _finite("offset", offset)
 
@@ -65,13 +83,17 @@ def scale(factor: float, offset: float = 0.0) -> Transform:
 
 
 def resize(size: int | tuple[int, int], *, method: str = "linear") -> Transform:
-    """Resizes images shaped ``(B, H, W, C)`` or ``(B, H, W)``. Integers become float32.
-
-    `size` is ``(height, width)``, or one number for both. `method` is one of those of
-    `jax.image.resize`.
+    """Resizes a batch of images.
 
     >>> resize(14)(np.ones((2, 28, 28, 1))).shape
     (2, 14, 14, 1)
+
+    Args:
+        size: ``(height, width)``, or one number for both.
+        method: The interpolation: one of those of `jax.image.resize`.
+
+    Returns:
+        A transform of images shaped ``(B, H, W, C)`` or ``(B, H, W)``. Integers become float32.
     """
     sides = size if isinstance(size, tuple | list) else (size, size)
     if len(sides) != 2:

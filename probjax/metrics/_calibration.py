@@ -14,7 +14,7 @@ from probjax.metrics._scores import is_correct, with_real_targets
 
 
 class CalibrationCurve(NamedTuple):
-    """One entry for each bin of confidence. An empty bin has NaN for its two means.
+    """The points of a reliability diagram, one for each bin. An empty bin has NaN for its means.
 
     Attributes:
         confidence: The mean probability of the most likely class.
@@ -30,7 +30,7 @@ class CalibrationCurve(NamedTuple):
 def calibration_curve(
     distribution: Categorical | Bernoulli, y: ArrayLike, *, num_bins: int = 15
 ) -> CalibrationCurve:
-    """The mean confidence, the accuracy and the number of the predictions in each bin.
+    """The calibration curve, which a reliability diagram draws: accuracy against confidence.
 
     Confidence is the probability of the most likely class, for a ``Bernoulli`` too, where
     scikit-learn's curve takes that of class 1.
@@ -39,6 +39,9 @@ def calibration_curve(
         distribution: The prediction.
         y: The labels.
         num_bins: Of equal width between 0 and 1. Each is closed on the right.
+
+    Returns:
+        The mean confidence, the accuracy and the size of each bin, each of shape ``(num_bins,)``.
     """
     return _binned(distribution, y, num_bins, "calibration_curve")
 
@@ -46,9 +49,7 @@ def calibration_curve(
 def calibration_error(
     distribution: Categorical | Bernoulli, y: ArrayLike, *, num_bins: int = 15
 ) -> Array:
-    """The expected calibration error: the mean gap between confidence and accuracy.
-
-    Each bin of ``calibration_curve`` counts in proportion to its size.
+    """The expected calibration error (ECE; Naeini and others 2015, Guo and others 2017).
 
     >>> round(float(calibration_error(Bernoulli(probs=[0.9, 0.9]), [1, 0])), 4)
     0.4
@@ -57,20 +58,24 @@ def calibration_error(
         distribution: The prediction.
         y: The labels.
         num_bins: Of equal width between 0 and 1.
+
+    Returns:
+        The mean gap between confidence and accuracy in ``calibration_curve``, weighted by bin size.
     """
     confidence, accuracy, size = _binned(distribution, y, num_bins, "calibration_error")
     return jnp.where(size > 0, size * jnp.abs(accuracy - confidence), 0).sum() / size.sum()
 
 
 def interval_coverage(distribution: Distribution, y: ArrayLike, *, level: float = 0.95) -> Array:
-    """The share of targets in the central interval of probability ``level``, ends included.
-
-    It is near ``level`` for a calibrated prediction of real values, and above it for counts.
+    """The prediction interval coverage probability (PICP): the share of targets covered.
 
     Args:
         distribution: A batch of univariate ones, an ``Independent`` of them, or a mixture of those.
         y: The targets. Each number counts once.
-        level: Between 0 and 1.
+        level: The probability of the central interval, ends included. Between 0 and 1.
+
+    Returns:
+        A scalar, near ``level`` for calibrated predictions of real values, and above it for counts.
     """
     d, y = with_real_targets(distribution, y, "interval_coverage")
     low, high = central_interval(d, level, "interval_coverage")
@@ -78,11 +83,14 @@ def interval_coverage(distribution: Distribution, y: ArrayLike, *, level: float 
 
 
 def interval_width(distribution: Distribution, *, level: float = 0.95) -> Array:
-    """The mean width of the central interval of probability ``level``, in the targets' units.
+    """The mean prediction interval width (MPIW), a measure of sharpness.
 
     Args:
         distribution: A batch of univariate ones, an ``Independent`` of them, or a mixture of those.
-        level: Between 0 and 1.
+        level: The probability of the central interval. Between 0 and 1.
+
+    Returns:
+        A scalar, in the targets' units.
     """
     d = as_univariate(distribution, "interval_width")
     low, high = central_interval(d, level, "interval_width")

@@ -1,4 +1,4 @@
-"""The continuous ranked probability score (Gneiting and Raftery 2007)."""
+"""The CRPS, in closed form or by quadrature."""
 
 import math
 
@@ -18,7 +18,7 @@ _RUNS = 16  # Of integers, between two cuts of a discrete distribution.
 
 
 def crps(distribution: Distribution, y: ArrayLike) -> Array:
-    """The mean over targets of ``∫ (cdf(x) - [x >= y])² dx``, in the targets' units.
+    """The continuous ranked probability score (CRPS; Gneiting and Raftery 2007).
 
     It is the absolute error, generalised to a distribution. Normals and their mixtures have a
     closed form; any other univariate family is integrated numerically.
@@ -29,6 +29,9 @@ def crps(distribution: Distribution, y: ArrayLike) -> Array:
     Args:
         distribution: A batch of univariate ones, an ``Independent`` of them, or a mixture of those.
         y: The targets. Each number counts once, and may lie outside the support.
+
+    Returns:
+        The mean over targets of ``∫ (cdf(x) - [x >= y])² dx``, in the targets' units.
     """
     return _crps(*with_real_targets(distribution, y, "crps")).mean()
 

@@ -15,7 +15,7 @@ from probjax.metrics._scores import check_unmasked, is_correct
 
 
 class RiskCoverage(NamedTuple):
-    """For each share of the predictions that is kept, the most certain first, their mean error.
+    """A risk-coverage curve: the mean error of each share of predictions, the most certain first.
 
     Attributes:
         coverage: ``1 / n, 2 / n, ..., 1``, for ``n`` targets.
@@ -32,17 +32,19 @@ class RiskCoverage(NamedTuple):
 
 
 def auroc(familiar: ArrayLike, unfamiliar: ArrayLike) -> Array:
-    """The chance that an unfamiliar input has a higher uncertainty than a familiar one.
+    """AUROC for out-of-distribution (OOD) detection (Hendrycks and Gimpel 2017).
 
-    That is the area under the ROC curve for telling them apart. A tie counts as half. Unlike
-    scikit-learn's ``roc_auc_score``, it takes two sets of scores, and no labels.
+    Unlike scikit-learn's ``roc_auc_score``, it takes two sets of scores, and no labels.
 
     >>> float(auroc([0.1, 0.2, 0.6, 0.3], [0.5, 0.9]))
     0.875
 
     Args:
-        familiar: One uncertainty for each input like those of training, such as ``p.epistemic``.
-        unfamiliar: The same for inputs of another kind.
+        familiar: One uncertainty for each in-distribution input, such as ``p.epistemic``.
+        unfamiliar: The same for the OOD inputs.
+
+    Returns:
+        The area under the ROC curve, or the chance that an OOD input ranks higher. A tie is half.
     """
     scores = _scores(familiar, "familiar"), _scores(unfamiliar, "unfamiliar")
     if is_traced((familiar, unfamiliar)):
@@ -62,7 +64,7 @@ def auroc(familiar: ArrayLike, unfamiliar: ArrayLike) -> Array:
 def risk_coverage(
     distribution: Distribution, y: ArrayLike, *, uncertainty: ArrayLike | None = None
 ) -> RiskCoverage:
-    """The error that remains if the most uncertain predictions are withheld.
+    """The risk-coverage curve of selective prediction (El-Yaniv and Wiener 2010).
 
     The error is the share of wrong classes, or else the squared error of the mean. Predictions of
     equal uncertainty share their errors, so the order of the rows does not matter.
@@ -72,6 +74,9 @@ def risk_coverage(
         y: The targets.
         uncertainty: One for each target. By default the probability of the classes other than the
             most likely one, or else the variance.
+
+    Returns:
+        The error that remains as the most uncertain predictions are withheld, one at a time.
     """
     y = match_targets(distribution, y, "risk_coverage")
     check_unmasked(distribution, "risk_coverage")

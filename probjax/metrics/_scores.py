@@ -18,7 +18,7 @@ from probjax.distributions import (
 
 
 def nll(distribution: Distribution, y: ArrayLike) -> Array:
-    """The negative log-likelihood of a row, in nats, averaged over the rows.
+    """The negative log-likelihood (NLL), also called the log loss.
 
     >>> round(float(nll(Bernoulli(probs=[0.5, 0.5]), [0, 1])), 4)
     0.6931
@@ -26,13 +26,16 @@ def nll(distribution: Distribution, y: ArrayLike) -> Array:
     Args:
         distribution: The prediction, whose first batch axis runs over the rows.
         y: The targets. Those of one row are summed over, less any that a ``Masked`` leaves out.
+
+    Returns:
+        That of one row, in nats, averaged over the rows.
     """
     y = match_targets(distribution, y, "nll")
     return -sum_rows(distribution._prepare()[0].log_prob(y)).mean()
 
 
 def accuracy(distribution: Categorical | Bernoulli, y: ArrayLike) -> Array:
-    """The share of targets that are the most likely class, or the first of several that tie.
+    """The top-1 classification accuracy.
 
     >>> float(accuracy(Categorical(probs=[[0.8, 0.2], [0.6, 0.4]]), [0, 1]))
     0.5
@@ -40,19 +43,23 @@ def accuracy(distribution: Categorical | Bernoulli, y: ArrayLike) -> Array:
     Args:
         distribution: The prediction. For an array of logits, pass ``Categorical(logits=...)``.
         y: The labels, from 0, and not one-hot.
+
+    Returns:
+        The share of targets that are the most likely class, or the first of several that tie.
     """
     return is_correct(distribution, y, "accuracy").mean()
 
 
 def brier_score(distribution: Categorical | Bernoulli, y: ArrayLike) -> Array:
-    """The mean squared distance from the probabilities to the one-hot target.
-
-    As in scikit-learn, it is summed over the classes of a ``Categorical``, and is at most 2; and
-    it is that of class 1 alone for a ``Bernoulli``, and at most 1.
+    """The Brier score (Brier 1950): the mean squared error of the predicted probabilities.
 
     Args:
         distribution: The prediction.
         y: The labels, from 0, and not one-hot.
+
+    Returns:
+        A scalar. As in scikit-learn, it is summed over the classes of a ``Categorical``, and is at
+        most 2; and it is that of class 1 alone for a ``Bernoulli``, and at most 1.
     """
     d, y = _with_labels(distribution, y, "brier_score")
     if isinstance(d, Bernoulli):

@@ -18,10 +18,16 @@ _FEW_CLASSES = 32  # Up to here, comparing with the whole table beats bisecting 
 
 
 def categorical(key: Array, logits: ArrayLike, shape: ShapeLike | None = None) -> Array:
-    """Int32 indices into the last axis of ``logits``, which ``shape`` leaves out.
+    """Samples a categorical distribution, by inversion or by an exponential race.
 
-    A logit of ``-inf`` is never drawn, and probabilities down to about 1e-17 keep their size
-    beside large ones. With NaN, ``+inf`` or no finite logit, the draw is the lowest int32.
+    Args:
+        key: A PRNG key.
+        logits: Of shape ``(..., classes)``. One of ``-inf`` is never drawn, and probabilities down
+            to about 1e-17 keep their size beside large ones.
+        shape: That of the result, with no axis of classes.
+
+    Returns:
+        Int32 indices of classes. With NaN, ``+inf`` or no finite logit, the lowest int32.
     """
     logits = as_classes(logits, "logits", "categorical")
     shape = result_shape(shape, "categorical", logits=logits.shape[:-1])

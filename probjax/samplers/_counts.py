@@ -26,7 +26,16 @@ _MAX_SMALL_COUNT = {32: 36, 64: 48}
 
 
 def poisson(key: Array, rate: ArrayLike, shape: ShapeLike | None = None) -> Array:
-    """Int32 draws. A rate outside ``[0, 2e9]`` gives the lowest int32, which is no count."""
+    """Samples a Poisson distribution, by inversion or transformed rejection (Hörmann 1993).
+
+    Args:
+        key: A PRNG key.
+        rate: From 0 to 2e9.
+        shape: That of the result. By default the parameters' own.
+
+    Returns:
+        Int32 counts. For a rate out of range, the lowest int32.
+    """
     rate = as_real(rate, "rate", "poisson")
     return _poisson(as_seed(key, "poisson"), rate, result_shape(shape, "poisson", rate=rate.shape))
 
@@ -39,10 +48,17 @@ def binomial(
     *,
     complement: ArrayLike | None = None,
 ) -> Array:
-    """Int32 numbers of successes, for a whole ``total_count`` in ``[0, 2**31)``.
+    """Samples a binomial distribution, by inversion or transformed rejection (Hörmann 1993).
 
-    ``complement`` is ``1 - probs``, for a caller who knows it more accurately than that
-    subtraction. Pass a count above ``2**24`` as an integer, since float32 would round it.
+    Args:
+        key: A PRNG key.
+        total_count: Whole, in ``[0, 2**31)``. Above ``2**24`` pass an integer: float32 rounds it.
+        probs: The probability of a success.
+        shape: That of the result. By default the parameters' own.
+        complement: ``1 - probs``, if it is known more accurately than by that subtraction.
+
+    Returns:
+        Int32 numbers of successes.
     """
     n, p = _as_count(total_count, "binomial"), as_real(probs, "probs", "binomial")
     shapes = {"total_count": n.shape, "probs": p.shape}
@@ -56,12 +72,19 @@ def binomial(
 def multinomial(
     key: Array, total_count: ArrayLike, probs: ArrayLike, shape: ShapeLike | None = None
 ) -> Array:
-    """Int32 counts along the last axis, which ``shape`` leaves out, that sum to ``total_count``.
-
-    ``probs`` is divided by its sum.
+    """Samples a multinomial distribution, by one conditional binomial draw for each class.
 
     >>> int(multinomial(jax.random.key(0), 1_000_000_001, jnp.array([0.2, 0.3, 0.5])).sum())
     1000000001
+
+    Args:
+        key: A PRNG key.
+        total_count: As in `binomial`.
+        probs: Of shape ``(..., classes)``. It is divided by its sum.
+        shape: That of the result, less its last axis.
+
+    Returns:
+        Int32 counts of shape ``(*shape, classes)``, which sum to ``total_count``.
     """
     n, p = _as_count(total_count, "multinomial"), as_classes(probs, "probs", "multinomial")
     shape = result_shape(shape, "multinomial", total_count=n.shape, probs=p.shape[:-1])

@@ -23,19 +23,32 @@ from probjax.special import log_quotient, with_partials, zero_partial
 
 
 def gamma(key: Array, concentration: ArrayLike, shape: ShapeLike | None = None) -> Array:
-    """Draws with rate 1, differentiable in ``concentration``.
-
-    Below a concentration of about 0.1 some underflow to 0, which `log_gamma` avoids.
+    """Samples a gamma distribution of rate 1, by the method of Marsaglia and Tsang (2000).
 
     >>> gamma(jax.random.key(0), jnp.array([0.5, 2.0]), (3, 2)).shape
     (3, 2)
+
+    Args:
+        key: A PRNG key.
+        concentration: Positive. Below about 0.1 some draws underflow, which `log_gamma` avoids.
+        shape: That of the result. By default the parameters' own.
+
+    Returns:
+        Draws with implicit reparameterisation gradients (Figurnov, Mohamed and Mnih 2018).
     """
     a = as_real(concentration, "concentration", "gamma")
     return _gamma(as_seed(key, "gamma"), a, result_shape(shape, "gamma", concentration=a.shape))
 
 
 def log_gamma(key: Array, concentration: ArrayLike, shape: ShapeLike | None = None) -> Array:
-    """The logarithms of the draws that `gamma` makes from the same key, free of underflow."""
+    """Samples the log of a gamma variable, free of underflow.
+
+    Args:
+        key, concentration, shape: As in `gamma`.
+
+    Returns:
+        The logarithms of the draws that `gamma` makes from the same key.
+    """
     a = as_real(concentration, "concentration", "log_gamma")
     shape = result_shape(shape, "log_gamma", concentration=a.shape)
     return _log_gamma(as_seed(key, "log_gamma"), a, shape)
@@ -44,7 +57,16 @@ def log_gamma(key: Array, concentration: ArrayLike, shape: ShapeLike | None = No
 def beta(
     key: Array, concentration1: ArrayLike, concentration0: ArrayLike, shape: ShapeLike | None = None
 ) -> Array:
-    """Draws of ``Beta``, differentiable in both parameters. They may round to 0 or 1."""
+    """Samples a beta distribution, as a ratio of `gamma` draws.
+
+    Args:
+        key: A PRNG key.
+        concentration1, concentration0: Positive: SciPy's ``a`` and ``b``.
+        shape: That of the result. By default the parameters' own.
+
+    Returns:
+        Draws that are differentiable in both parameters. They may round to 0 or 1.
+    """
     a = as_real(concentration1, "concentration1", "beta")
     b = as_real(concentration0, "concentration0", "beta")
     shape = result_shape(shape, "beta", concentration1=a.shape, concentration0=b.shape)
@@ -52,7 +74,16 @@ def beta(
 
 
 def dirichlet(key: Array, concentration: ArrayLike, shape: ShapeLike | None = None) -> Array:
-    """Points of the simplex along the last axis, which ``shape`` leaves out. Differentiable."""
+    """Samples a Dirichlet distribution, as normalised `gamma` draws.
+
+    Args:
+        key: A PRNG key.
+        concentration: Positive, of shape ``(..., classes)``.
+        shape: That of the result, less its last axis.
+
+    Returns:
+        Points of the simplex, of shape ``(*shape, classes)``, differentiable in ``concentration``.
+    """
     a = as_classes(concentration, "concentration", "dirichlet")
     shape = result_shape(shape, "dirichlet", concentration=a.shape[:-1])
     return _dirichlet(as_seed(key, "dirichlet"), a, shape)

@@ -15,7 +15,15 @@ from probjax.special import float_bits, polynomial
 
 
 def normal(key: Array, shape: ShapeLike = (), dtype: DTypeLike = jnp.float32) -> Array:
-    """Standard normal draws, computed in float32 or wider."""
+    """Samples the standard normal distribution, by the transform of Box and Muller (1958).
+
+    Args:
+        key: A PRNG key.
+        shape, dtype: Those of the result.
+
+    Returns:
+        Draws that were computed in float32 or wider.
+    """
     name = "normal"
     return _normal(as_seed(key, name), result_shape(shape, name), float_dtype(dtype, name))
 
@@ -37,7 +45,15 @@ def quarter_sine(x: Array) -> Array:
 
 
 def open_uniform(key: Array, shape: ShapeLike = (), dtype: DTypeLike = jnp.float32) -> Array:
-    """Draws from ``(0, 1)``, on a grid that is symmetric about one half."""
+    """Samples the uniform distribution on the open interval ``(0, 1)``.
+
+    Args:
+        key: A PRNG key.
+        shape, dtype: Those of the result.
+
+    Returns:
+        Draws on a grid that is symmetric about one half, safe to take a logarithm or quantile of.
+    """
     name = "open_uniform"
     return _open_uniform(as_seed(key, name), result_shape(shape, name), float_dtype(dtype, name))
 

@@ -20,7 +20,16 @@ from probjax.special import float_bits, polynomial
 
 
 def von_mises(key: Array, concentration: ArrayLike, shape: ShapeLike | None = None) -> Array:
-    """Angles in ``[-pi, pi]`` about 0, for ``concentration >= 0``. They carry no gradient."""
+    """Samples a von Mises distribution about 0, by the method of Best and Fisher (1979).
+
+    Args:
+        key: A PRNG key.
+        concentration: At least 0.
+        shape: That of the result. By default the parameters' own.
+
+    Returns:
+        Angles in ``[-pi, pi]``. They carry no gradient.
+    """
     kappa = as_real(concentration, "concentration", "von_mises")
     shape = result_shape(shape, "von_mises", concentration=kappa.shape)
     return _von_mises(as_seed(key, "von_mises"), kappa, shape)

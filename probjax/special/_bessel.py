@@ -42,10 +42,16 @@ def _log_debye_correction(v: Array, x: Array) -> Array:
 @elementwise
 @forward_mode
 def log_bessel_ive(order: Array, x: Array) -> Array:
-    """``log(I_order(x)) - x`` for ``order, x >= 0``.
+    """The log of the exponentially scaled modified Bessel function of the first kind.
 
     >>> print(f"{log_bessel_ive(1000, 10):.2f}")
     -4312.67
+
+    Args:
+        order, x: At least 0. The order may be any such real number.
+
+    Returns:
+        ``log(I_order(x)) - x``, also where SciPy's ``ive`` underflows.
     """
     v, r = order, _radius(order, x)
     series = log_poisson(v, x / 2) - x / 2 + _log_series(v, x)
@@ -59,9 +65,13 @@ def log_bessel_ive(order: Array, x: Array) -> Array:
 @elementwise
 @forward_mode
 def bessel_iv_ratio(order: Array, x: Array) -> Array:
-    """``I_(order + 1)(x) / I_order(x)`` for ``order, x >= 0``, which rises from 0 to 1.
+    """The ratio of modified Bessel functions ``I_(order + 1)(x) / I_order(x)``.
 
-    In ``d`` dimensions, order ``d / 2 - 1`` gives the length of a von Mises-Fisher mean.
+    Args:
+        order, x: At least 0.
+
+    Returns:
+        From 0 to 1. At order ``d / 2 - 1``, the norm of a von Mises-Fisher's mean in ``R^d``.
     """
     v, r = order, _radius(order, x)
     fraction = nested(

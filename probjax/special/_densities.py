@@ -107,12 +107,17 @@ def _logits_score(a: Array, b: Array, logits: Array) -> Array:
     lambda _, a, b, x: nan_unless((a >= 0) & (b >= 0), _probs_score(a, b, x)),
 )
 def log_binomial(successes: Array, failures: Array, probs: Array) -> Array:
-    """``log(C(s + f, s) probs**s (1 - probs)**f)`` for real counts ``s, f >= 0``.
-
-    It takes both counts because a small one may be lost in their sum.
+    """The binomial log-probability, in the saddle-point form of Loader (2000).
 
     >>> print(f"{log_binomial(5e6, 5e6, 0.5):.5f}")
     -8.28484
+
+    Args:
+        successes, failures: Real counts ``s, f >= 0``, since a small one may be lost in their sum.
+        probs: From 0 to 1.
+
+    Returns:
+        ``log(C(s + f, s) probs**s (1 - probs)**f)``.
     """
     p = Proportion.from_probs(successes, failures, probs)
     return nan_unless(p.is_valid, _log_binomial(p))
@@ -123,7 +128,14 @@ def log_binomial(successes: Array, failures: Array, probs: Array) -> Array:
     *_shape_partials(_count_score, Proportion.from_logits), lambda _, *args: _logits_score(*args)
 )
 def log_binomial_logit(successes: Array, failures: Array, logits: Array) -> Array:
-    """`log_binomial` at ``probs = logits_to_probs(logits)``."""
+    """The binomial log-probability from logits, in the saddle-point form of Loader (2000).
+
+    Args:
+        successes, failures, logits: Real counts of at least 0, and the log-odds of a success.
+
+    Returns:
+        `log_binomial` at ``probs = logits_to_probs(logits)``, even if that rounds to 0 or 1.
+    """
     p = Proportion.from_logits(successes, failures, logits)
     return nan_unless(p.is_valid, _log_binomial(p))
 
@@ -133,9 +145,13 @@ def log_binomial_logit(successes: Array, failures: Array, logits: Array) -> Arra
     *_shape_partials(_shape_score, Proportion.from_logits), lambda _, *args: _logits_score(*args)
 )
 def log_beta_kernel(a: Array, b: Array, logit: Array) -> Array:
-    """``log(x**a (1 - x)**b / B(a, b))`` at ``x = logits_to_probs(logit)``, for ``a, b > 0``.
+    """The log-density of the logit of a Beta(a, b) variable.
 
-    It is the log-density of the logit of a Beta(a, b) variable.
+    Args:
+        a, b, logit: Positive shapes, and any real number.
+
+    Returns:
+        ``log(x**a (1 - x)**b / B(a, b))`` at ``x = logits_to_probs(logit)``.
     """
     return nan_unless((a > 0) & (b > 0), log_kernel(Proportion.from_logits(a, b, logit)))
 
@@ -151,7 +167,14 @@ def _density_shape_score(p: Proportion) -> Array:
     lambda _, a, b, x: nan_unless((a > 0) & (b > 0), _probs_score(a - 1, b - 1, x)),
 )
 def log_beta_density(a: Array, b: Array, x: Array) -> Array:
-    """``log(x**(a - 1) (1 - x)**(b - 1) / B(a, b))`` for ``a, b > 0`` and ``0 <= x <= 1``."""
+    """The log-density of Beta(a, b), in the saddle-point form of Loader (2000).
+
+    Args:
+        a, b, x: Positive shapes, and a point from 0 to 1.
+
+    Returns:
+        ``log(x**(a - 1) (1 - x)**(b - 1) / B(a, b))``, or its limit at either end.
+    """
     p = Proportion.from_probs(a, b, x)
     near, far = jnp.where(x == 0, a, b), jnp.where(x == 0, b, a)
     at_end = jnp.where(near == 1, jnp.log(far), (1 - near) * jnp.inf)
@@ -171,10 +194,13 @@ def _poisson_rate_score(k: Array, rate: Array) -> Array:
     lambda _, k, rate: -_poisson_rate_score(k, rate),
 )
 def poisson_deviance(k: Array, rate: Array) -> Array:
-    """``k log(k / rate) + rate - k >= 0``, relatively accurate for ``k ~ rate``.
+    """Half the Poisson unit deviance: the KL divergence from Poisson(k) to Poisson(rate).
 
-    It is the KL divergence from Poisson(k) to Poisson(rate). The derivative in ``k``, which
-    diverges at ``k = 0``, is taken to be 0 there.
+    Args:
+        k, rate: At least 0. The derivative in ``k``, which diverges at 0, is taken to be 0 there.
+
+    Returns:
+        ``k log(k / rate) + rate - k >= 0``, relatively accurate for ``k ~ rate``.
     """
     value = jnp.where(
         jnp.isinf(k - rate), jnp.inf, deviance(k, rate, k - rate, log_quotient(k, rate))
@@ -192,9 +218,15 @@ def _poisson_count_score(_: Array, k: Array, rate: Array) -> Array:
 @elementwise
 @with_partials(_poisson_count_score, lambda _, k, rate: _poisson_rate_score(k, rate))
 def log_poisson(k: Array, rate: Array) -> Array:
-    """``k log(rate) - rate - lgamma(k + 1)`` for real ``k, rate >= 0``.
+    """The Poisson log-probability, in the saddle-point form of Loader (2000).
 
     >>> print(f"{log_poisson(3_001_000, 3e6):.5f}")
     -8.54281
+
+    Args:
+        k, rate: At least 0. The count need not be whole.
+
+    Returns:
+        ``k log(rate) - rate - lgamma(k + 1)``.
     """
     return -poisson_deviance(k, rate) - factorial_remainder(k)

@@ -42,10 +42,16 @@ def _log1pmx_slope(_: Array, x: Array) -> Array:
 @elementwise
 @with_partials(_log1pmx_slope)
 def log1pmx(x: Array) -> Array:
-    """``log(1 + x) - x`` for ``x >= -1``, relatively accurate near 0.
+    """``log(1 + x) - x``, without cancellation.
 
     >>> print(f"{log1pmx(1e-6):.5e}")
     -5.00000e-13
+
+    Args:
+        x: At least -1.
+
+    Returns:
+        At most 0, and relatively accurate near ``x = 0``.
     """
     # log(1 + x) = 2 atanh(r), and the leading term 2 r differs from x by exactly r x.
     r = x / (2 + x)
@@ -57,7 +63,14 @@ def log1pmx(x: Array) -> Array:
 @elementwise
 @with_partials(lambda _, x: expm1(x))
 def expm1mx(x: Array) -> Array:
-    """``exp(x) - 1 - x``, relatively accurate near 0."""
+    """``exp(x) - 1 - x``, without cancellation.
+
+    Args:
+        x: Any real number.
+
+    Returns:
+        At least 0, and relatively accurate near ``x = 0``.
+    """
     terms = {32: 10, 64: 18}[float_bits(x)]
     near = x * x * polynomial([1 / math.factorial(n + 2) for n in range(terms)], x)
     far = jnp.where(x == jnp.inf, x, jnp.exp(x) - (1 + x))
@@ -67,11 +80,15 @@ def expm1mx(x: Array) -> Array:
 @elementwise
 @with_partials(lambda _, x: nan_unless(x <= 0, -jnp.exp(x) / jnp.abs(expm1(x))))
 def log1mexp(x: Array) -> Array:
-    """``log(1 - exp(x))`` for ``x <= 0``: the log of a complement, from a log-probability.
+    """The log of a probability's complement, from its log (Maechler 2012).
 
-    The sign differs from ``jax.nn.log1mexp``, which is ``log(1 - exp(-x))`` for ``x >= 0``.
+    Args:
+        x: At most 0. The sign differs from ``jax.nn.log1mexp``, which takes ``-x``.
+
+    Returns:
+        ``log(1 - exp(x))``, which is ``-inf`` at 0.
     """
-    # The split at -log 2 is from Maechler (2012), "Accurately computing log(1 - exp(-|a|))".
+    # The split at -log 2 is from the paper, "Accurately computing log(1 - exp(-|a|))".
     return jnp.where(x > -math.log(2), jnp.log(-jnp.expm1(x)), jnp.log1p(-jnp.exp(x)))
 
 
@@ -96,16 +113,27 @@ def refine_log_ratio(rough: Array, difference: Array, total: Array) -> Array:
     lambda _, a, b: nan_unless((a >= 0) & (b >= 0), -1 / b),
 )
 def log_ratio(a: Array, b: Array) -> Array:
-    """``log(a / b)`` for ``a, b >= 0``, relatively accurate for ``a ~ b`` and free of overflow."""
+    """The log of a ratio, ``log(a / b)``.
+
+    Args:
+        a, b: At least 0.
+
+    Returns:
+        Relatively accurate for ``a ~ b``, and finite even if ``a / b`` would overflow.
+    """
     # Within a factor of 2 the difference is exact.
     return nan_unless((a >= 0) & (b >= 0), refine_log_ratio(log_quotient(a, b), a - b, a + b))
 
 
 @elementwise
 def xlogy(x: Array, y: Array) -> Array:
-    """``x log(y)`` for ``y >= 0``, and 0 at ``x = 0``.
+    """``x log(y)``, with the convention that ``0 log(0)`` is 0.
 
-    Where ``x`` is 0 and ``y`` is 0 or infinite, both derivatives are taken to be 0.
+    Args:
+        x, y: Any real number, and one of at least 0.
+
+    Returns:
+        0 at ``x = 0``. If ``y`` is 0 or infinite there, both derivatives are taken to be 0 too.
     """
     return x * jnp.log(jnp.where((x == 0) & ((y == 0) | (y == jnp.inf)), 1, y))
 
@@ -113,7 +141,14 @@ def xlogy(x: Array, y: Array) -> Array:
 @elementwise
 @with_partials(lambda _, p: nan_unless((p >= 0) & (p <= 1), 1 / (p * (1 - p))))
 def probs_to_logits(probs: Array) -> Array:
-    """``log(probs / (1 - probs))``, relatively accurate near one half too."""
+    """The logit function, or log-odds.
+
+    Args:
+        probs: From 0 to 1.
+
+    Returns:
+        ``log(probs / (1 - probs))``, relatively accurate near one half too.
+    """
     return refine_log_ratio(jnp.log(probs / (1 - probs)), 2 * probs - 1, jnp.ones_like(probs))
 
 
@@ -126,10 +161,16 @@ def logistic_density(logits: Array) -> Array:
 @elementwise
 @with_partials(lambda _, logits: logistic_density(logits))
 def logits_to_probs(logits: Array) -> Array:
-    """``1 / (1 + exp(-logits))``, with a gradient that stays accurate once the value rounds to 1.
+    """The logistic sigmoid, or expit.
 
     >>> print(f"{jax.grad(logits_to_probs)(22.0):.3e}")
     2.789e-10
+
+    Args:
+        logits: Any real number, or an infinite one.
+
+    Returns:
+        ``1 / (1 + exp(-logits))``, with a gradient that stays accurate once the value rounds to 1.
     """
     return jax.nn.sigmoid(logits)
 

@@ -95,12 +95,16 @@ def _log_slope(upper: bool, log_mass: Array, a: Array, b: Array, x: Array) -> Ar
 @elementwise
 @with_partials(None, None, lambda _, *args: jnp.exp(_log_density(*args)))
 def betainc(a: Array, b: Array, x: Array) -> Array:
-    """``I(a, b, x)``: the probability that a Beta(a, b) variable is at most ``x``.
-
-    The domain is ``a, b >= 0`` and ``0 <= x <= 1``.
+    """The regularised incomplete beta function (DiDonato and Morris 1992; Temme 1979).
 
     >>> print(f"{betainc(2.5, 6e6, 4e-7):.5f}")
     0.55923
+
+    Args:
+        a, b, x: Shapes of at least 0, and a point from 0 to 1.
+
+    Returns:
+        ``I(a, b, x)``, the probability that a Beta(a, b) variable is at most ``x``.
     """
     return jnp.exp(_tail_at(a, b, x).log_side(upper=False))
 
@@ -108,38 +112,72 @@ def betainc(a: Array, b: Array, x: Array) -> Array:
 @elementwise
 @with_partials(None, None, lambda _, *args: -jnp.exp(_log_density(*args)))
 def betaincc(a: Array, b: Array, x: Array) -> Array:
-    """``1 - betainc(a, b, x)``, relatively accurate when it is small."""
+    """The complement of the regularised incomplete beta function.
+
+    Args:
+        a, b, x: Shapes of at least 0, and a point from 0 to 1.
+
+    Returns:
+        ``1 - betainc(a, b, x)``, relatively accurate when it is small.
+    """
     return jnp.exp(_tail_at(a, b, x).log_side(upper=True))
 
 
 @elementwise
 @with_partials(None, None, functools.partial(_log_slope, False))
 def log_betainc(a: Array, b: Array, x: Array) -> Array:
-    """The log of `betainc`, relatively accurate from far below underflow to next to 0."""
+    """The log of the regularised incomplete beta function.
+
+    Args:
+        a, b, x: Shapes of at least 0, and a point from 0 to 1.
+
+    Returns:
+        The log of `betainc`, relatively accurate from far below underflow to next to 0.
+    """
     return _tail_at(a, b, x).log_side(upper=False)
 
 
 @elementwise
 @with_partials(None, None, functools.partial(_log_slope, True))
 def log_betaincc(a: Array, b: Array, x: Array) -> Array:
-    """The log of `betaincc`, relatively accurate from far below underflow to next to 0."""
+    """The log of the complement of the regularised incomplete beta function.
+
+    Args:
+        a, b, x: Shapes of at least 0, and a point from 0 to 1.
+
+    Returns:
+        The log of `betaincc`, relatively accurate from far below underflow to next to 0.
+    """
     return _tail_at(a, b, x).log_side(upper=True)
 
 
 @elementwise
 @with_partials(None, None, lambda _, *args: jnp.exp(_tail_at_logit(*args).log_kernel))
 def betainc_logit(a: Array, b: Array, logit: Array) -> Array:
-    """`betainc` at ``x = logits_to_probs(logit)``; the complement is at ``(b, a, -logit)``."""
+    """The regularised incomplete beta function, from a logit.
+
+    Args:
+        a, b, logit: Shapes of at least 0, and the logit of the point ``x``.
+
+    Returns:
+        ``betainc(a, b, x)``. The complement is at ``(b, a, -logit)``.
+    """
     return jnp.exp(_tail_at_logit(a, b, logit).log_side(upper=False))
 
 
 @elementwise
 @with_partials(None, None, lambda _, *args: _tail_at_logit(*args).side_rate(upper=False))
 def log_betainc_logit(a: Array, b: Array, logit: Array) -> Array:
-    """The log of `betainc_logit`; the complement's is at ``(b, a, -logit)``.
+    """The log of the regularised incomplete beta function, from a logit.
 
     >>> print(f"{log_betainc_logit(7, 1, -130):.1f}")
     -910.0
+
+    Args:
+        a, b, logit: Shapes of at least 0, and the logit of the point ``x``.
+
+    Returns:
+        ``log_betainc(a, b, x)``. The complement's is at ``(b, a, -logit)``.
     """
     return _tail_at_logit(a, b, logit).log_side(upper=False)
 
@@ -188,17 +226,38 @@ def _from_t(a: Array, b: Array, t: Array) -> Array:
 
 @elementwise
 def betaincinv(a: Array, b: Array, p: Array) -> Array:
-    """The ``x`` with ``betainc(a, b, x) = p``, for ``a, b > 0`` and ``0 <= p <= 1``."""
+    """The inverse of the regularised incomplete beta function: a quantile of Beta(a, b).
+
+    Args:
+        a, b, p: Positive shapes, and a probability from 0 to 1.
+
+    Returns:
+        The ``x`` with ``betainc(a, b, x) = p``.
+    """
     return _from_t(a, b, _root(a, b, p))
 
 
 @elementwise
 def betainccinv(a: Array, b: Array, q: Array) -> Array:
-    """The ``x`` with ``betaincc(a, b, x) = q``, for ``a, b > 0`` and ``0 <= q <= 1``."""
+    """The inverse of the complemented incomplete beta function: an upper quantile of Beta(a, b).
+
+    Args:
+        a, b, q: Positive shapes, and the probability of the upper tail, from 0 to 1.
+
+    Returns:
+        The ``x`` with ``betaincc(a, b, x) = q``.
+    """
     return _from_t(a, b, -_root(b, a, q))
 
 
 @elementwise
 def betaincinv_logit(a: Array, b: Array, p: Array) -> Array:
-    """The logit of `betaincinv`. For an upper tail ``q``, use ``-betaincinv_logit(b, a, q)``."""
+    """The inverse of the regularised incomplete beta function, as a logit.
+
+    Args:
+        a, b, p: Positive shapes, and a probability from 0 to 1.
+
+    Returns:
+        The logit of `betaincinv`. For an upper tail ``q``, use ``-betaincinv_logit(b, a, q)``.
+    """
     return _root(a, b, p) + log_ratio(a, b)

@@ -91,10 +91,16 @@ def _log_slope(upper: bool, log_mass: Array, a: Array, x: Array) -> Array:
 @elementwise
 @with_partials(None, lambda _, a, x: jnp.exp(_log_density(a, x)))
 def gammainc(a: Array, x: Array) -> Array:
-    """``P(a, x)``: the probability that a Gamma(a) variable is at most ``x``, for ``a, x >= 0``.
+    """The regularised lower incomplete gamma function (Temme 1979).
 
     >>> print(f"{gammainc(1e8, 1.0001e8):.5f}")
     0.84134
+
+    Args:
+        a, x: The shape and the point, both at least 0.
+
+    Returns:
+        ``P(a, x)``, the probability that a Gamma(a) variable is at most ``x``.
     """
     return jnp.exp(_tail_at(a, x).log_side(upper=False))
 
@@ -102,21 +108,42 @@ def gammainc(a: Array, x: Array) -> Array:
 @elementwise
 @with_partials(None, lambda _, a, x: -jnp.exp(_log_density(a, x)))
 def gammaincc(a: Array, x: Array) -> Array:
-    """``Q(a, x) = 1 - P(a, x)``, relatively accurate when it is small."""
+    """The regularised upper incomplete gamma function (Temme 1979).
+
+    Args:
+        a, x: The shape and the point, both at least 0.
+
+    Returns:
+        ``Q(a, x) = 1 - P(a, x)``, relatively accurate when it is small.
+    """
     return jnp.exp(_tail_at(a, x).log_side(upper=True))
 
 
 @elementwise
 @with_partials(None, functools.partial(_log_slope, False))
 def log_gammainc(a: Array, x: Array) -> Array:
-    """``log P(a, x)``, relatively accurate from far below underflow to next to 0."""
+    """The log of the regularised lower incomplete gamma function.
+
+    Args:
+        a, x: The shape and the point, both at least 0.
+
+    Returns:
+        ``log P(a, x)``, relatively accurate from far below underflow to next to 0.
+    """
     return _tail_at(a, x).log_side(upper=False)
 
 
 @elementwise
 @with_partials(None, functools.partial(_log_slope, True))
 def log_gammaincc(a: Array, x: Array) -> Array:
-    """``log Q(a, x)``, relatively accurate from far below underflow to next to 0."""
+    """The log of the regularised upper incomplete gamma function.
+
+    Args:
+        a, x: The shape and the point, both at least 0.
+
+    Returns:
+        ``log Q(a, x)``, relatively accurate from far below underflow to next to 0.
+    """
     return _tail_at(a, x).log_side(upper=True)
 
 
@@ -153,11 +180,25 @@ _lower_root, _upper_root = _root_finder(upper=False), _root_finder(upper=True)
 
 @elementwise
 def gammaincinv(a: Array, p: Array) -> Array:
-    """The ``x`` with ``gammainc(a, x) = p``, for ``a > 0`` and ``0 <= p <= 1``."""
+    """The inverse of the regularised lower incomplete gamma function: a quantile of Gamma(a).
+
+    Args:
+        a, p: A positive shape, and a probability from 0 to 1.
+
+    Returns:
+        The ``x`` with ``gammainc(a, x) = p``.
+    """
     return _from_t(a, _lower_root(a, p))
 
 
 @elementwise
 def gammainccinv(a: Array, q: Array) -> Array:
-    """The ``x`` with ``gammaincc(a, x) = q``, for ``a > 0`` and ``0 <= q <= 1``."""
+    """The inverse of the regularised upper incomplete gamma function.
+
+    Args:
+        a, q: A positive shape, and the probability of the upper tail, from 0 to 1.
+
+    Returns:
+        The ``x`` with ``gammaincc(a, x) = q``.
+    """
     return _from_t(a, _upper_root(a, q))

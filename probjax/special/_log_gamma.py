@@ -34,7 +34,14 @@ def lgamma1p(x: Array) -> Array:
 @elementwise
 @with_partials(lambda _, n: jnp.where(n == 0, -jnp.inf, _stirling_slope(n)))
 def stirling_error(n: Array) -> Array:
-    """``lgamma(n + 1) - log(sqrt(2 pi n) (n / e)**n)`` for real ``n >= 0``; about ``1 / 12n``."""
+    """The error of Stirling's approximation to the log of a factorial (Loader 2000).
+
+    Args:
+        n: At least 0. It need not be whole.
+
+    Returns:
+        ``lgamma(n + 1) - log(sqrt(2 pi n) (n / e)**n)``, which is about ``1 / 12n``.
+    """
     direct = lgamma1p(n) - (n + 0.5) * jnp.log(n) + (n - LOG_SQRT_2PI)
     return jnp.where(n < 1, direct, _stirling(n))
 
@@ -54,7 +61,14 @@ def factorial_remainder(n: Array) -> Array:
 @elementwise
 @forward_mode
 def log_minus_digamma(x: Array) -> Array:
-    """``log(x) - digamma(x)`` for ``x >= 0``; about ``1 / 2x`` for large ``x``."""
+    """The logarithm less the digamma function, without cancellation.
+
+    Args:
+        x: At least 0.
+
+    Returns:
+        ``log(x) - digamma(x)``, which is infinite at 0 and about ``1 / 2x`` for large ``x``.
+    """
     return nan_unless(x >= 0, jnp.where(x == 0, jnp.inf, 0.5 / x - _stirling_slope(x)))
 
 
@@ -101,7 +115,14 @@ def _is_valid(x: Array, y: Array) -> Array:
 @elementwise
 @with_partials(None, lambda _, x, d: nan_unless(_is_valid(x, x + d), trigamma(x + d)))
 def digamma_difference(x: Array, d: Array) -> Array:
-    """``digamma(x + d) - digamma(x)`` for ``x, x + d > 0``, relatively accurate for small ``d``."""
+    """A difference of digamma functions, relatively accurate for a small step.
+
+    Args:
+        x, d: The point and the step. Both ``x`` and ``x + d`` must be positive.
+
+    Returns:
+        ``digamma(x + d) - digamma(x)``.
+    """
     value = jnp.where(d == jnp.inf, d, _digamma_difference(x, x + d, d))
     return nan_unless(_is_valid(x, x + d), jnp.where((x == jnp.inf) & (d < x), 0, value))
 
@@ -112,10 +133,16 @@ def digamma_difference(x: Array, d: Array) -> Array:
     lambda _, x, d: nan_unless(_is_valid(x, x + d), _digamma(x + d)),
 )
 def lgamma_difference(x: Array, d: Array) -> Array:
-    """``lgamma(x + d) - lgamma(x)`` for ``x, x + d > 0``: the log of the rising factorial.
+    """The log of the rising factorial, or Pochhammer symbol.
 
     >>> print(f"{lgamma_difference(1e8, 0.5):.5f}")
     9.21034
+
+    Args:
+        x, d: The point and the step. Both ``x`` and ``x + d`` must be positive.
+
+    Returns:
+        ``lgamma(x + d) - lgamma(x)``.
     """
     value = d * jnp.log1p(x) + log_rising_excess(x, x + d, d)
     limit = jnp.where(d == 0, 0, d * jnp.inf)
@@ -133,9 +160,13 @@ def _bregman_slope(a: Array, b: Array) -> Array:
     lambda _, a, b: nan_unless(_is_valid(a, b), _digamma_gap(a, b)),
 )
 def lgamma_bregman(a: Array, b: Array) -> Array:
-    """``lgamma(b) - lgamma(a) - (b - a) digamma(a) >= 0``, relatively accurate for ``a ~ b``.
+    """The Bregman divergence of log-gamma: the KL divergence from Gamma(a) to Gamma(b).
 
-    It is the KL divergence from Gamma(a) to Gamma(b) at equal rates. Both must be positive.
+    Args:
+        a, b: Positive shapes, of two gamma distributions with one rate.
+
+    Returns:
+        ``lgamma(b) - lgamma(a) - (b - a) digamma(a) >= 0``, relatively accurate for ``a ~ b``.
     """
     # The divergence is linear in the function, and each convex piece of lgamma adds its own:
     # x log x, -log(x) / 2 and the remainder at x + 1, and -log x from the step up.
@@ -162,7 +193,14 @@ def _digamma_gap(a: Array, b: Array) -> Array:
     lambda _, a, b: nan_unless(a >= 0, -digamma_difference(b, a)),
 )
 def log_beta(a: Array, b: Array) -> Array:
-    """``lgamma(a) + lgamma(b) - lgamma(a + b)`` for ``a, b >= 0``, however large or lopsided."""
+    """The log of the beta function, SciPy's ``betaln``.
+
+    Args:
+        a, b: At least 0, however large or unequal.
+
+    Returns:
+        ``lgamma(a) + lgamma(b) - lgamma(a + b)``.
+    """
     small, large, n = jnp.minimum(a, b), jnp.maximum(a, b), a + b
     log_share = -jnp.log1p(small / large)  # log(large / n)
     powers = small * log_quotient(small, n) + (large - 1) * log_share - jnp.log(small)

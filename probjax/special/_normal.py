@@ -44,14 +44,28 @@ def _hazard(x: Array) -> Array:
 @elementwise
 @with_partials(lambda _, x: _pdf(x))
 def ndtr(x: Array) -> Array:
-    """The standard normal's distribution function, relatively accurate in the lower tail."""
+    """The standard normal's cumulative distribution function (CDF).
+
+    Args:
+        x: Any real number. For the upper tail, pass ``-x``.
+
+    Returns:
+        The probability of at most ``x``, relatively accurate in the lower tail.
+    """
     return jsp.erfc(-x / _SQRT_2) / 2
 
 
 @elementwise
 @with_partials(lambda _, x: _hazard(-x))
 def log_ndtr(x: Array) -> Array:
-    """``log(ndtr(x))``, relatively accurate in both tails, as are its derivatives."""
+    """The log of the standard normal's CDF.
+
+    Args:
+        x: Any real number. For the upper tail, pass ``-x``.
+
+    Returns:
+        ``log(ndtr(x))``, relatively accurate in both tails, as are its derivatives.
+    """
     hazard = normal_tail_hazard(jnp.abs(x))
     lower = -(x / 2) * x - jnp.log(_SQRT_2PI * hazard)
     return jnp.where(x < 0, lower, jnp.log1p(-_pdf(x) / hazard))
@@ -60,7 +74,14 @@ def log_ndtr(x: Array) -> Array:
 @elementwise
 @forward_mode
 def erfcx(x: Array) -> Array:
-    """``exp(x**2) erfc(x)``, which falls like ``1 / (sqrt(pi) x)``."""
+    """The scaled complementary error function.
+
+    Args:
+        x: Any real number.
+
+    Returns:
+        ``exp(x**2) erfc(x)``, which falls like ``1 / (sqrt(pi) x)``.
+    """
     positive = math.sqrt(2 / math.pi) / normal_tail_hazard(_SQRT_2 * _abs(x))
     return jnp.where(x < 0, 2 * jnp.exp(x * x) - positive, positive)
 
@@ -68,7 +89,14 @@ def erfcx(x: Array) -> Array:
 @elementwise
 @with_partials(lambda x, _: _SQRT_2PI * jnp.exp(x * x / 2))
 def ndtri(p: Array) -> Array:
-    """The inverse of `ndtr`. For an upper tail ``q``, use ``-ndtri(q)``."""
+    """The standard normal's quantile function, or probit.
+
+    Args:
+        p: From 0 to 1. For an upper tail ``q``, use ``-ndtri(q)``.
+
+    Returns:
+        The ``x`` with ``ndtr(x) = p``.
+    """
     if float_bits(p) == 64:
         return nan_unless((p >= 0) & (p <= 1), jsp.ndtri(p))
     # One logarithm serves both tails in this variable, from Giles (2011), "Approximating the
@@ -83,10 +111,16 @@ def ndtri(p: Array) -> Array:
 @elementwise
 @with_partials(lambda x, _: 1 / _hazard(-x))
 def ndtri_exp(log_p: Array) -> Array:
-    """The inverse of `log_ndtr`, for ``log_p <= 0``.
+    """The standard normal's quantile function, from a log-probability.
 
     >>> print(f"{ndtri_exp(-1e4):.3f}")
     -141.380
+
+    Args:
+        log_p: At most 0. Its exponential may underflow.
+
+    Returns:
+        The ``x`` with ``log_ndtr(x) = log_p``.
     """
     upper = log_p > -math.log(2)
     moderate = ndtri(jnp.where(upper, -jnp.expm1(log_p), jnp.exp(log_p)))
@@ -142,7 +176,14 @@ def _density_over_mass(end: Array, low: Array, high: Array) -> Array:
     lambda _, low, high: _density_over_mass(high, low, high),
 )
 def log_ndtr_difference(low: Array, high: Array) -> Array:
-    """``log(ndtr(high) - ndtr(low))`` for ``low <= high``, however narrow or far out."""
+    """The log of the standard normal's mass in an interval.
+
+    Args:
+        low, high: The ends, with ``low <= high``, however close or far out.
+
+    Returns:
+        ``log(ndtr(high) - ndtr(low))``.
+    """
     near, far = _reflected(low, high)
     one_sided = log_ndtr(-near) + log1mexp(_log_sf_ratio(near, far))
     outside = ndtr(near) + ndtr(-far)

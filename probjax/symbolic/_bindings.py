@@ -37,7 +37,7 @@ _cache_key = jax.make_user_context(frozenset())
 
 @contextlib.contextmanager
 def bind(values: Mapping[Any, Any], kind: Kind = "static") -> Iterator[None]:
-    """Gives symbols values inside a ``with`` block, in this thread.
+    """Binds symbols to values inside a ``with`` block, in this thread.
 
     An inner block overrides the outer ones and inherits the rest. The two kinds do not affect each
     other. JAX traces and compiles afresh under bindings that it has not met, so no cached function
@@ -55,6 +55,9 @@ def bind(values: Mapping[Any, Any], kind: Kind = "static") -> Iterator[None]:
         values: From each symbol to its value.
         kind: ``"static"`` for numbers that Python can see, such as sizes. ``"tensor"`` for arrays,
             which may be traced.
+
+    Returns:
+        A context manager.
     """
     check_choice(kind, KINDS, "kind", "bind")
     if not isinstance(values, Mapping):

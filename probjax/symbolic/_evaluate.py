@@ -11,15 +11,19 @@ from probjax.symbolic._bindings import KINDS, Kind, current_bindings, is_sympy
 
 
 def is_expr(x: Any) -> bool:
-    """Whether ``x`` is a symbol or an expression, or a tuple, shape or tree that holds one."""
+    """Whether a value is symbolic.
+
+    Args:
+        x: Anything. Tuples, shapes and other trees are searched.
+
+    Returns:
+        True if ``x`` is, or holds, a symbol or an expression.
+    """
     return bool(_expressions(x))
 
 
 def evaluate(x: Any, kind: Kind = "static") -> Any:
-    """``x`` with each expression replaced by its value under the bindings of ``kind``.
-
-    A static value is a Python number, and an ``int`` if the arithmetic gives an integer. A tensor
-    value is an array.
+    """Evaluates symbolic expressions under the current bindings.
 
     >>> from probjax.symbolic import Symbol, bind
     >>> n = Symbol("n")
@@ -31,6 +35,10 @@ def evaluate(x: Any, kind: Kind = "static") -> Any:
         x: An expression or a comparison, or a tuple, slice, NumPy array, ``jax.ShapeDtypeStruct``
             or other tree of them. Whatever else it holds is left as it is.
         kind: ``"static"`` or ``"tensor"``.
+
+    Returns:
+        ``x`` with each expression replaced by its value. A tensor value is an array. A static one
+        is a Python number, and an ``int`` if the arithmetic gives an integer.
 
     Raises:
         ValueError: If a symbol has no value of this kind. There is no partial evaluation.

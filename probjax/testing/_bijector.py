@@ -29,16 +29,18 @@ _Results = dict[str, Any]
 
 
 def check_bijector(b: Bijector, x: Values, *, tolerance: float = 1e-4) -> None:
-    """Raises ``AssertionError``, naming the property, unless ``b`` behaves as it should at ``x``.
+    """Tests a bijector, and raises an ``AssertionError`` that names any property that fails.
 
     It checks shapes; that ``x`` lies in the domain and its image in the codomain, and that neither
     set is too large or too small; the round trip; both log-determinants, ``sign`` and ``event_dim``
     against the Jacobian from autodiff; that gradients are not NaN; and that ``jit`` and ``vmap``,
-    over values and over ``b``, change nothing. If ``b`` is not bijective, ``inverse`` only has to
-    give some input with the same image.
+    over values and over ``b``, change nothing.
 
-    ``x`` may have batch axes, and is widened to float32. Pass moderate values: where a map
-    saturates, autodiff is no reference. ``tolerance`` is relative, and absolute below 1.
+    Args:
+        b: If it is not bijective, ``inverse`` only has to give some input with the same image.
+        x: Where to test it. It may have batch axes, and is widened to float32. Pass moderate
+            values: where a map saturates, autodiff is no reference.
+        tolerance: Relative, and absolute below 1.
     """
     check_bijector_type(b, "check_bijector: b")
     if not 0 < tolerance < 1:

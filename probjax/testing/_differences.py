@@ -22,21 +22,23 @@ UNTRACEABLE = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
 def numerical_grad(
     f: Callable[..., Any], inputs: Any, grad_outputs: Any, eps: float = 1e-3, *, dtype: Any = None
 ) -> tuple[Any, ...]:
-    """The gradient of ``sum(grad_outputs * f(*inputs))`` in each input, by central differences.
-
-    It calls ``f`` twice for each element of the inputs. ``f`` need not be written in JAX.
+    """The numerical gradient of a function, by central finite differences.
 
     >>> dx, dy = numerical_grad(lambda x, y: (x * y, x + y), (2.0, 3.0), (1.0, None))
     >>> float(dx), float(dy)
     (3.0, 2.0)
 
     Args:
+        f: It is called twice for each element of the inputs, and need not be written in JAX.
         inputs: A tuple of arrays of floats or trees of them, or one such. For a module, the
             gradient is that of its parameters.
         grad_outputs: One for each output, or ``None`` for an output that is unused.
         eps: The step to each side. One that is lost in rounding raises, or gives NaN if traced.
         dtype: The type that ``f`` is given. By default float64, if ``f`` is the same function there
             and no JAX transformation is around this call; otherwise that of the inputs.
+
+    Returns:
+        A tuple with the gradient of ``sum(grad_outputs * f(*inputs))`` in each input.
     """
     check_options("numerical_grad", eps, dtype)
     call = Call("numerical_grad", f, inputs, None)

@@ -39,7 +39,7 @@ def check_distribution(
     num_samples: int = 10_000,
     skip: Collection[str] = (),
 ) -> None:
-    """Raises ``AssertionError``, naming the property, unless ``d`` behaves as it should.
+    """Tests a distribution, and raises an ``AssertionError`` that names any property that fails.
 
     It checks shapes under ``vmap``, ``scan``, broadcasting and empty batches, with parameters of
     mixed rank; that new values need no new trace; that the density is the slope of the CDF, or sums
@@ -47,10 +47,12 @@ def check_distribution(
     derivatives in the parameters, in both modes, against differences; and that invalid parameters
     raise or give NaN. What ``d`` has no formula for is left out, and a ``Joint`` goes by parts.
 
-    Pass moderate parameters, inside their sets: derivatives move them by 1%, and a variance is
-    checked by the fourth moment of the samples. ``skip`` names comparisons that do not apply, such
-    as a ``"variance"`` that is circular, out of ``"mean"``, ``"variance"``, ``"entropy"``,
-    ``"mode"`` and ``"density"``.
+    Args:
+        d: With moderate parameters, inside their sets: derivatives move them by 1%, and a variance
+            is checked by the fourth moment of the samples.
+        key, num_samples: Decide the samples, of which there must be at least 1000.
+        skip: Comparisons that do not apply, such as a ``"variance"`` that is circular, out of
+            ``"mean"``, ``"variance"``, ``"entropy"``, ``"mode"`` and ``"density"``.
     """
     check_distribution_type(d, "check_distribution: d")
     check_count(num_samples, "num_samples", "check_distribution", minimum=1000)

@@ -45,7 +45,7 @@ def check_backward(
     dtype: Any = None,
     key: jax.Array | None = None,
 ) -> None:
-    """Raises ``AssertionError`` unless the gradient of ``f(*inputs)`` agrees with differences.
+    """A gradient check: raises ``AssertionError`` unless autodiff matches finite differences.
 
     They are compared along a few random directions in all inputs at once, so the cost does not
     grow with their number. A failure is then traced to its inputs, and shows both values.
@@ -90,13 +90,15 @@ def check_double_backward(
     dtype: Any = None,
     key: jax.Array | None = None,
 ) -> None:
-    """``check_backward`` of the gradient of ``f``, as a function of inputs and output gradients.
+    """A second-order gradient check: ``check_backward`` of the gradient of ``f``.
 
-    It takes the first derivative on trust: check that with ``check_backward``.
+    That gradient is a function of the inputs and of the output gradients. It is taken on trust:
+    check it with ``check_backward``.
 
     >>> check_double_backward(lambda x, y: jnp.sin(x) * y, (jnp.arange(3.0), 2.0))
 
     Args:
+        f, inputs, grad_outputs, eps, atol, rtol, no_grads, dtype, key: As in ``check_backward``.
         grad_grad_inputs: The direction in which each input's gradient is differentiated again, or
             ``None`` for an unused one. By default random.
         grad_grad_params: The same for ``nnx.state(f, nnx.Param)``, if ``f`` is a module.

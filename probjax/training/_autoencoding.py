@@ -34,9 +34,14 @@ def vae_elbo(
     kl_weight: ArrayLike | Callable[[ArrayLike], ArrayLike] = 1.0,
     num_samples: int = 1,
 ) -> Objective:
-    """``elbo`` for an autoencoder: a batch is one array, which is both the input and the target.
+    """The negative ELBO of a variational autoencoder (VAE; Kingma and Welling 2014).
 
-    Kingma and Welling (2014), "Auto-Encoding Variational Bayes".
+    Args:
+        likelihood, num_samples: As in ``elbo``.
+        kl_weight: As in ``elbo``. Above 1, it gives a beta-VAE (Higgins and others 2017).
+
+    Returns:
+        An objective for ``fit``. A batch is one array, which is both the input and the target.
     """
     paired = elbo(likelihood, kl_weight=kl_weight, num_samples=num_samples)
 
@@ -47,15 +52,19 @@ def vae_elbo(
 
 
 def importance_weighted(likelihood: Likelihood, *, num_samples: int) -> Objective:
-    """The negative importance-weighted bound of each example, in nats.
+    """The importance-weighted autoencoder (IWAE) objective (Burda and others 2016).
 
-    That is ``-log mean(p(x, z) / q(z | x))`` over ``num_samples`` draws: the ELBO for one, and the
-    likelihood in the limit (Burda and others 2016). Other losses of the model are added as in
-    ``elbo``. A batch is one array, or a pair of inputs and targets. The metrics are the means of
-    ``"nll"`` and of each loss, and ``"effective_samples"``.
+    It is ``-log mean(p(x, z) / q(z | x))`` for each example, in nats. Other losses of the model are
+    added as in ``elbo``. A posterior whose samples carry no gradient is trained by the score
+    function, with the leave-one-out baselines of VIMCO (Mnih and Rezende 2016).
 
-    A posterior whose samples carry no gradient is trained by the score function, with the
-    leave-one-out baselines of Mnih and Rezende (2016), which take at least two samples.
+    Args:
+        likelihood: A function from the model's output to the distribution of the targets.
+        num_samples: One gives the ELBO, and many tend to the likelihood. VIMCO takes at least two.
+
+    Returns:
+        An objective for ``fit``. A batch is one array, or a pair of inputs and targets. The metrics
+        are the means of ``"nll"`` and of each loss, and ``"effective_samples"``.
     """
     check_likelihood(likelihood, "importance_weighted")
     check_count(num_samples, "num_samples", "importance_weighted")
@@ -85,16 +94,17 @@ def importance_weighted(likelihood: Likelihood, *, num_samples: int) -> Objectiv
 def log_likelihood(
     model: nnx.Module, data: Any, likelihood: Likelihood, *, key: Array, num_samples: int = 1000
 ) -> Array:
-    """The importance-weighted estimate of ``log p(x)`` for each row, in evaluation mode.
-
-    It is too low on average, by less as ``num_samples`` grows. Memory does not grow with it.
+    """Estimates the marginal log-likelihood by importance sampling (Burda and others 2016).
 
     Args:
-        model: A module with latent layers. It is left unchanged.
+        model: A module with latent layers. It runs in evaluation mode, and is left unchanged.
         data: An array, or a pair of inputs and targets.
         likelihood: A function from the model's output to the distribution of the targets.
         key: Decides the draws.
-        num_samples: Draws for each row.
+        num_samples: Draws for each row. Memory does not grow with it.
+
+    Returns:
+        The IWAE bound on each row's ``log p(x)``. It is too low on average, less with more draws.
     """
     check_model(model, "log_likelihood")
     check_likelihood(likelihood, "log_likelihood")

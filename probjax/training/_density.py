@@ -18,11 +18,14 @@ from probjax.training._objectives import Context, Objective
 
 
 def maximum_likelihood() -> Objective:
-    """The negative log-density of each example in a batch, in nats.
+    """Maximum likelihood estimation: minimises each example's negative log-likelihood, in nats.
 
     For a batch of values, ``model()`` must give their distribution, as ``trainable(...)`` and flows
     do. For a pair ``(conditions, values)``, ``model(conditions)`` must. The losses of a stochastic
-    model are added as in ``elbo``. The metrics are their means, and ``"nll"``.
+    model are added as in ``elbo``.
+
+    Returns:
+        An objective for ``fit``. Its metrics are the means of those losses, and ``"nll"``.
     """
 
     def objective(
@@ -50,10 +53,10 @@ def variational(
     num_samples: int = 16,
     estimator: Literal["total", "path"] = "total",
 ) -> Objective:
-    """The negative ELBO of ``model()`` as a posterior: ``KL(q || p) - log(evidence)``, in nats.
+    """Black-box variational inference, as in ADVI (Kucukelbir and others 2017).
 
-    The metrics are ``"log_density"`` and ``"entropy"``, whose sum is the ELBO. A posterior whose
-    samples carry no gradient, such as a mixture, is trained by the score function.
+    It minimises the negative ELBO of ``model()`` as a posterior, ``KL(q || p) - log(evidence)``, in
+    nats. One whose samples carry no gradient, such as a mixture, is trained by the score function.
 
     Args:
         log_density: A function of one sample of the posterior, up to a constant. If ``fit`` has
@@ -63,6 +66,9 @@ def variational(
         estimator: ``"path"`` drops a term of the gradient whose mean is 0, and so has no noise once
             the posterior is exact (Roeder and others 2017). It evaluates ``log_prob`` afresh, which
             is an autoregressive flow's slow direction.
+
+    Returns:
+        An objective for ``fit``. Its metrics ``"log_density"`` and ``"entropy"`` sum to the ELBO.
     """
     check_callable("variational: log_density", log_density)
     check_count(num_samples, "num_samples", "variational")

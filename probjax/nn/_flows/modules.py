@@ -27,7 +27,7 @@ from probjax.nn._layers.distribution_source import distribution_from, hold
 
 
 class Flow(nnx.Module):
-    """What the flows share. Each starts as the identity, and ends in a trained shift and scale.
+    """A normalizing flow. It starts as the identity, and ends in a trained shift and scale.
 
     Args:
         features: The size of the vectors that it maps.
@@ -167,10 +167,10 @@ class Flow(nnx.Module):
 
 
 class CouplingFlow(Flow):
-    """Half of the entries choose the map of the others. Densities and draws take one pass each.
+    """A normalizing flow of coupling layers: RealNVP, or with splines a neural spline flow.
 
-    Dinh and others (2017), "Density estimation using Real NVP"; with splines, Durkan and others
-    (2019), "Neural Spline Flows". ``Flow`` lists the arguments.
+    Half of the entries choose the map of the others, so densities and draws take one pass each.
+    From Dinh and others (2017), and Durkan and others (2019). ``Flow`` lists the arguments.
 
     >>> flow = CouplingFlow(3, condition_features=2, num_layers=2, rngs=nnx.Rngs(0))
     >>> d = flow.distribution(np.ones((5, 2)))
@@ -182,9 +182,9 @@ class CouplingFlow(Flow):
 
 
 class MaskedAutoregressiveFlow(Flow):
-    """A density takes one pass, and a draw one for each entry: for fitting data.
+    """A masked autoregressive flow (MAF; Papamakarios and others 2017), for density estimation.
 
-    Papamakarios and others (2017), "Masked Autoregressive Flow for Density Estimation". ``Flow``
+    This normalizing flow takes one pass for a density, and one for each entry of a draw. ``Flow``
     lists the arguments.
     """
 
@@ -192,10 +192,10 @@ class MaskedAutoregressiveFlow(Flow):
 
 
 class InverseAutoregressiveFlow(Flow):
-    """A draw and its density take one pass, another density one for each entry: for posteriors.
+    """An inverse autoregressive flow (IAF; Kingma and others 2016), for variational posteriors.
 
-    Kingma and others (2016), "Improved Variational Inference with Inverse Autoregressive Flow".
-    ``Flow`` lists the arguments.
+    This normalizing flow takes one pass for a draw with its density, and one for each entry for the
+    density of another value. ``Flow`` lists the arguments.
     """
 
     _layers = AutoregressiveLayers

@@ -22,7 +22,7 @@ _trace_cache_key = jax.make_user_context()
 
 
 def build(layers: Any, example: Any, *, key: Array) -> Any:
-    """A new model with each ``Deferred`` layer made, and its omitted input sizes inferred.
+    """Initialises a model's ``Deferred`` layers, and finds their input sizes by shape inference.
 
     The model is traced on shapes alone: nothing runs, and no state changes. Symbolic sizes take
     their static values, and stay readable as each layer's ``declared_sizes``.
@@ -43,6 +43,9 @@ def build(layers: Any, example: Any, *, key: Array) -> Any:
         example: The input, or a tuple of inputs. Each is an array, a ``jax.ShapeDtypeStruct`` or a
             shape, in which ``None`` or a symbol is unknown.
         key: Decides the starting weights.
+
+    Returns:
+        A new model, with every layer made.
     """
     key, example = as_key(key, "build"), as_example(example, "build")
     declared = _as_layer(layers)

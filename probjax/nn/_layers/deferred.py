@@ -32,7 +32,7 @@ inferred = contextvars.ContextVar("inferred")
 
 
 class Deferred(nnx.Module):
-    """``factory(*args, **kwargs)``, left for ``build`` to call.
+    """A lazily initialised layer: ``factory(*args, **kwargs)``, left for ``build`` to call.
 
     Any argument may be symbolic. An input size may be left out or ``None``, if its parameter is
     named ``in_features``, ``num_features``, ``in_channels``, ``in_dim``, ``input_dim``,

@@ -72,11 +72,17 @@ class _LatentLayer(nnx.Module):
 
 
 class Latent(_LatentLayer):
-    """Samples ``z ~ q(z | x)`` and reports ``KL(q || prior)`` per example, as ``"kl"``.
+    """A latent variable layer: samples ``z ~ q(z | x)``, and reports ``KL(q || prior)``.
 
-    The KL is in closed form where there is one, and else estimated from the draw. A relaxed
-    posterior may have a discrete prior: then the KL is that of the classes, and in evaluation mode
-    the draws are discrete too.
+    The loss ``"kl"`` is per example, in closed form where there is one, and else estimated from the
+    draw. A relaxed (Gumbel-softmax) posterior may have a discrete prior: then the KL is that of the
+    classes, and in evaluation mode the draws are discrete too.
+
+    >>> from probjax import Laplace
+    >>> layer = Latent(lambda x: Laplace(x, 1.0), Laplace())
+    >>> z, losses = layer(jnp.zeros((5, 3)), key=jax.random.key(0))
+    >>> z.shape, losses["kl"].shape
+    ((5, 3), (5,))
 
     Args:
         posterior: A module or a function from the layer's inputs to a distribution, such as a
@@ -85,12 +91,6 @@ class Latent(_LatentLayer):
             argument, such as ``trainable(...)`` or a flow, which is trained too.
         batch_ndims: How many leading axes of ``z`` run over examples. The KL is summed over the
             others.
-
-    >>> from probjax import Laplace
-    >>> layer = Latent(lambda x: Laplace(x, 1.0), Laplace())
-    >>> z, losses = layer(jnp.zeros((5, 3)), key=jax.random.key(0))
-    >>> z.shape, losses["kl"].shape
-    ((5, 3), (5,))
     """
 
     def __init__(
@@ -147,9 +147,11 @@ class Latent(_LatentLayer):
 
 
 class GaussianLatent(_LatentLayer):
-    """Samples ``z ~ q(z | x)`` and reports ``KL(q || N(0, I))`` per example, as ``"kl"``.
+    """The Gaussian latent layer of a variational autoencoder (VAE; Kingma and Welling 2014).
 
-    With ``use_mean`` set, as ``predict(method="mean")`` does, ``z`` is the mean of ``q``.
+    It samples ``z ~ q(z | x)`` by the reparameterization trick, and reports ``KL(q || N(0, I))``
+    per example, as ``"kl"``. With ``use_mean`` set, as ``predict(method="mean")`` does, ``z`` is
+    the mean of ``q``.
     """
 
     def __init__(self, in_features: int, features: int, *, rngs: nnx.Rngs) -> None:

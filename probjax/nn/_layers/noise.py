@@ -12,7 +12,7 @@ from probjax.distributions import require
 
 
 class LearnedNoise(nnx.Module):
-    """A last layer that puts a learned noise beside the means, as ``likelihoods.normal`` reads it.
+    """Learned homoscedastic noise: a last layer that adds the scales for ``likelihoods.normal``.
 
     >>> from probjax import likelihoods
     >>> output = LearnedNoise(init_scale=0.5)(jnp.zeros((8, 1)))

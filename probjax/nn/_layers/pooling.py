@@ -51,7 +51,7 @@ def max_pool(
     return_indices: bool = False,
     channels_first: bool = False,
 ) -> Array | tuple[Array, Array]:
-    """The largest value in each window. The first maximum of a window takes its whole gradient.
+    """Max pooling. The first maximum of a window takes its whole gradient.
 
     An axis of ``n`` elements gives ``(n + 2p - k + (s - 1 if cover_all else 0)) // s + 1``, less a
     last window that would hold only padding. **The defaults are Chainer's and not Flax's**, which
@@ -70,6 +70,9 @@ def max_pool(
         cover_all: Whether to keep a last window that overhangs the padded input.
         return_indices: Whether to return the row-major place of each maximum in its window too.
         channels_first: Whether ``x`` is ``(*batch, channels, *spatial)``.
+
+    Returns:
+        The largest value in each window; with ``return_indices``, those and their int32 places.
     """
     x = jnp.asarray(x)
     if jnp.iscomplexobj(x):
@@ -93,14 +96,18 @@ def avg_pool(
     count_include_pad: bool = True,
     channels_first: bool = False,
 ) -> Array:
-    """The mean of each window, with zeros for padding. The other arguments are ``max_pool``'s.
+    """Average pooling, with zeros for padding.
 
     >>> avg_pool(jnp.arange(1, 10).reshape(1, 3, 3, 1), 2, pad=1).squeeze().tolist()
     [[0.25, 1.25], [2.75, 7.0]]
 
     Args:
+        x, window, stride, pad, cover_all, channels_first: As in ``max_pool``.
         count_include_pad: Whether to divide by the size of the window, padding and overhang
             included, or else by the number of elements of ``x`` in it.
+
+    Returns:
+        The mean of each window.
     """
     x = _inexact(x)
     windows = Windows.parse("avg_pool", x.shape, window, stride, pad, channels_first)
@@ -124,15 +131,19 @@ def pool_at(
     *,
     channels_first: bool = False,
 ) -> Array:
-    """The value at a given place in each window: ``x`` pooled where another array had its maxima.
-
-    ``indices`` are as ``max_pool`` returns them, and their shape shows whether it covered all. A
-    place in the padding gives ``-inf``. One outside the window raises, or gives NaN if traced.
-    For integers, the lowest of their type stands for both.
+    """Pooling at given indices: takes ``x`` where another array had its maxima.
 
     >>> x = jnp.arange(1.0, 7.0).reshape(1, 6, 1)
     >>> pool_at(x, jnp.array([0, 1, 0]).reshape(1, 3, 1), 2).squeeze().tolist()
     [1.0, 4.0, 5.0]
+
+    Args:
+        x, window, stride, pad, channels_first: As in ``max_pool``.
+        indices: As ``max_pool`` returns them. Their shape shows whether it covered all.
+
+    Returns:
+        The value at each window's place, or ``-inf`` in the padding. A place outside the window
+        raises, or gives NaN if traced. For integers, the lowest of their type stands for both.
     """
     x, indices = jnp.asarray(x), jnp.asarray(indices)
     windows = Windows.parse("pool_at", x.shape, window, stride, pad, channels_first)
@@ -154,13 +165,18 @@ def max_unpool(
     output_size: Sizes | None = None,
     channels_first: bool = False,
 ) -> Array:
-    """Puts each value back at its place in its window, among zeros: the transpose of ``pool_at``.
-
-    Values that overlapping windows put in one place add up. ``output_size`` is as in ``unpool``.
+    """Max unpooling (Zeiler and Fergus 2014): the transpose of ``pool_at``.
 
     >>> y, indices = max_pool(jnp.array([[3.0], [1.0], [2.0], [4.0]]), (2,), return_indices=True)
     >>> max_unpool(y, indices, (2,)).squeeze().tolist()
     [3.0, 0.0, 0.0, 4.0]
+
+    Args:
+        y, indices: The values and the places that ``max_pool`` returns.
+        window, stride, pad, output_size, channels_first: As in ``unpool``.
+
+    Returns:
+        Zeros, with each value back at its place. Values that land in one place add up.
     """
     y = jnp.asarray(y)
     windows = Windows.parse("max_unpool", y.shape, window, stride, pad, channels_first)
@@ -180,14 +196,18 @@ def unpool(
     output_size: Sizes | None = None,
     channels_first: bool = False,
 ) -> Array:
-    """Spreads each value over its whole window. Where windows overlap, their values add up.
+    """Unpooling, or nearest-neighbour upsampling: spreads each value over its whole window.
 
     >>> unpool(jnp.array([[1.0], [2.0]]), (2,), output_size=3).squeeze().tolist()
     [1.0, 1.0, 2.0]
 
     Args:
+        y, window, stride, pad, channels_first: A pooled array, and the arguments that pooled it.
         output_size: The spatial size before pooling, of which several pool to the same. By default
             ``s (n - 1) + k - 2p``, which the windows cover exactly.
+
+    Returns:
+        An array of that spatial size. Where windows overlap, their values add up.
     """
     y = _inexact(y)
     windows = Windows.parse("unpool", y.shape, window, stride, pad, channels_first)

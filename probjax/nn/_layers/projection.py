@@ -18,16 +18,17 @@ _LECUN_NORMAL = jax.nn.initializers.lecun_normal()
 def project_last_dim(
     x: ArrayLike, weight: ArrayLike, in_features: Any = None, out_features: Any = None
 ) -> Array:
-    """``x @ weight`` from ``(..., in)`` to ``(..., out)``, in ``2 * leading * in * out`` FLOPs.
+    """A linear projection of the last axis, in ``2 * leading * in * out`` FLOPs.
 
     >>> project_last_dim(jnp.ones((2, 5, 3)), jnp.ones((3, 4))).shape
     (2, 5, 4)
 
     Args:
-        x: Of rank one or more.
-        weight: A matrix.
-        in_features: If given, the number of rows that ``weight`` must have. It may be symbolic.
-        out_features: The same for its columns.
+        x, weight: Of shapes ``(..., in)`` and ``(in, out)``.
+        in_features, out_features: If given, the sizes that ``weight`` must have. May be symbolic.
+
+    Returns:
+        ``x @ weight``, of shape ``(..., out)``.
     """
     x, weight = jnp.asarray(x), jnp.asarray(weight)
     expected = evaluate_shape((in_features, out_features))
@@ -41,7 +42,7 @@ def project_last_dim(
 
 
 class Projection(nnx.Module):
-    """A layer for ``project_last_dim``, which checks the size of its input.
+    """A linear (dense) layer over the last axis, which checks the size of its input.
 
     Sizes may be symbolic. They take their static values here, and stay readable as
     ``declared_sizes``. To infer ``in_features``, see ``Deferred``.

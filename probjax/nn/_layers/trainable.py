@@ -35,7 +35,7 @@ _ORDERED = ("low", "peak", "high")  # Parameters that must stay in this order.
 
 
 class Trainable(nnx.Module, Generic[_T]):
-    """What ``trainable`` returns. Calling it gives the distribution or bijector as it is now.
+    """A distribution or a bijector with trainable parameters. Calling it gives the current one.
 
     Attributes:
         raw: The unconstrained parameters, by name.
@@ -87,11 +87,18 @@ class Trainable(nnx.Module, Generic[_T]):
 def trainable(
     initial: _T, *, fixed: str | Iterable[str] = (), train_bounds: bool = False
 ) -> Trainable[_T]:
-    """A module that starts as ``initial``, and is valid whatever an optimiser does to it.
+    """Makes a distribution or a bijector trainable, by storing its parameters unconstrained.
 
     Counts and other integers stay fixed. So does an entry that is infinite, or on the edge of its
     set, such as a probability of 0, and a parameter that could move the inputs of a map out of its
     domain. A parameter that was broadcast trains for each member apart.
+
+    >>> from probjax import Gamma
+    >>> model = trainable(Gamma(2.0, 1.0), fixed="rate")
+    >>> model
+    Trainable(Gamma: concentration)
+    >>> float(model().mean())
+    2.0
 
     Args:
         initial: A distribution or a bijector, which may be made of others.
@@ -100,12 +107,8 @@ def trainable(
         train_bounds: Whether to train the bounds of truncation, of censoring and of an
             ``Interval``, which are usually known.
 
-    >>> from probjax import Gamma
-    >>> model = trainable(Gamma(2.0, 1.0), fixed="rate")
-    >>> model
-    Trainable(Gamma: concentration)
-    >>> float(model().mean())
-    2.0
+    Returns:
+        A module that starts as ``initial``, and is valid whatever an optimiser does to it.
     """
     if not isinstance(initial, Distribution | Bijector):
         raise TypeError(f"trainable: initial must be a distribution or a bijector, got {initial!r}")
