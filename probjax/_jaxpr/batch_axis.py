@@ -9,7 +9,8 @@ import jax
 import numpy as np
 from jax.extend.core import Literal
 
-from probjax._jaxpr.equations import bodies, is_known_sampler, variables
+from probjax._jaxpr.equations import bodies, variables
+from probjax._jaxpr.internals import sampler_name
 
 _ROWS = 1013  # A prime that no layer is likely to have, so that the batch axis can be followed.
 
@@ -70,7 +71,7 @@ def _leading_to(jaxpr: Any, results: list[Any]) -> Iterator[Any]:
 
 def _with_bodies(eqn: Any) -> Iterator[Any]:
     yield eqn
-    if not is_known_sampler(eqn):  # Which numbers its draws, though they are independent.
+    if not sampler_name(eqn):  # Which numbers its draws, though they are independent.
         for inner in (inner for body in bodies(eqn) for inner in body.eqns):
             yield from _with_bodies(inner)
 

@@ -13,7 +13,8 @@ import numpy as np
 from jax import Array, lax
 from jax.extend import core
 
-from probjax._jaxpr.equations import bind, opened, walk
+from probjax._jaxpr.equations import walk
+from probjax._jaxpr.internals import bind, opened
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
-from jax.extend import source_info_util
 
-from probjax._jaxpr.equations import opened, read, run, variables
+from probjax._jaxpr.equations import read, variables
+from probjax._jaxpr.internals import opened, run_in_scopes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,8 +63,18 @@ class Traced:
 
 
 def _apply(eqn: Any, env: dict[Any, Any]) -> None:
-    """Under the equation's own name scopes, which hold declared costs."""
-    scopes = source_info_util.current_name_stack() + eqn.source_info.name_stack
-    with source_info_util.set_name_stack(scopes):
-        results = run(eqn, [read(env, atom) for atom in eqn.invars])
+    results = run_in_scopes(eqn, [read(env, atom) for atom in eqn.invars])
     env.update(zip(eqn.outvars, results, strict=True))
+
+
+def partition(
+    tree: Any, select: Callable[[Any], bool], is_leaf: Callable[[Any], bool] | None = None
+) -> tuple[list[Any], Callable[[Iterable[Any]], Any]]:
+    """The selected leaves, and a function that gives ``tree`` with others in their place."""
+    leaves, structure = jax.tree.flatten(tree, is_leaf)
+
+    def merge(values: Iterable[Any]) -> Any:
+        given = iter(values)
+        return jax.tree.unflatten(structure, [next(given) if select(x) else x for x in leaves])
+
+    return list(filter(select, leaves)), merge

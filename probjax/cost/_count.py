@@ -8,16 +8,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend import core, source_info_util
+from jax.extend import core
 
 from probjax._checks import check_callable, check_count
-from probjax._jaxpr import CALLS, bodies, opened, variables
+from probjax._jaxpr import bodies, internals, opened, variables
 from probjax.cost._declare import counting, declared_cost
 from probjax.cost._rules import PRODUCTS, RULES, Operation, largest
 from probjax.cost._tracing import Size, Unknowns, name_unknowns
 from probjax.symbolic import is_expr
-
-_OPAQUE = {"ffi_call", "io_callback", "pallas_call", "pure_callback"}
 
 
 class UnknownCostError(ValueError):
@@ -25,10 +23,10 @@ class UnknownCostError(ValueError):
 
 
 def flops(f: Callable[..., Any], /, *args: Any, trip_count: Any = None, **kwargs: Any) -> Any:
-    """The floating-point operations in ``f(*args, **kwargs)``, counted without running it.
+    """FLOP count: the floating-point operations in ``f(*args, **kwargs)``, without running it.
 
     A multiply-add in a product or a convolution is two. Other arithmetic on floats is one for each
-    element, and moving data is free. A ``cond`` costs its dearest branch. The function counts as
+    element, and moving data is free. A ``cond`` costs its largest branch. The function counts as
     it is written, before the compiler drops or merges anything.
 
     >>> from probjax.symbolic import Symbol
@@ -41,7 +39,7 @@ def flops(f: Callable[..., Any], /, *args: Any, trip_count: Any = None, **kwargs
         f: A function or a module. It is left unchanged.
         *args: Trees of arrays or of ``jax.ShapeDtypeStruct``, whose sizes may be symbolic. Integers
             and what is not a number reach ``f`` as they are, so a bare shape is no array.
-        trip_count: The number of turns to assume for each ``while_loop``: an integer or a symbol.
+        trip_count: The iterations to assume for each ``while_loop``: an integer or a symbol.
         **kwargs: As ``args``.
 
     Returns:
@@ -105,22 +103,19 @@ class Unroller:
             if cost is None and (times := self._repeats(eqn)) is not None:
                 yield from self._inlined(eqn, times, frame, (*frame, i))
                 continue
-            if cost is None:
-                try:
-                    cost = self._cost(eqn)
-                except UnknownCostError as error:
-                    cost = error
+            try:
+                cost = self._cost(eqn) if cost is None else cost
+            except UnknownCostError as error:
+                cost = error
             yield Step(values(frame, eqn.invars), values(frame, eqn.outvars), cost, eqn)
 
     def _repeats(self, eqn: Any) -> Size | None:
         """How often an equation runs its one body, on its own operands."""
-        name, params = eqn.primitive.name, eqn.params
-        if name == "scan":
-            return self.unknowns.size(params["length"])
+        if (name := eqn.primitive.name) == "scan":
+            return self.unknowns.size(eqn.params["length"])
         if name == "shard_map":
-            axes = params.get("newly_manual_axes") or params["manual_axes"]
-            return prod(params["mesh"].shape[axis] for axis in axes)
-        return 1 if name in CALLS else None
+            return prod(internals.shard_counts(eqn))
+        return 1 if name in internals.CALLS else None
 
     def _inlined(
         self, eqn: Any, times: Size, outer: tuple[int, ...], inner: tuple[int, ...]
@@ -131,12 +126,10 @@ class Unroller:
         for step in self.steps(body, inner):
             is_known = not isinstance(step.cost, UnknownCostError)
             yield dataclasses.replace(step, cost=times * step.cost) if is_known else step
-        results = list(zip(body.outvars, eqn.outvars, strict=True))
         # What a scan carries may reach any of its results in a later turn.
-        is_scan = eqn.primitive.name == "scan"
-        carried = [own for own, out in results if is_scan and own.aval.ndim == out.aval.ndim]
-        for own, out in results:
-            yield Step(values(inner, [own, *carried]), values(outer, [out]))
+        begin, end = internals.scan_parts(eqn) if eqn.primitive.name == "scan" else (0, 0)
+        for own, out in zip(body.outvars, eqn.outvars, strict=True):
+            yield Step(values(inner, [own, *body.outvars[: end - begin]]), values(outer, [out]))
 
     def _total(self, jaxpr: Any) -> Size:
         return total(step.cost for step in self.steps(jaxpr))
@@ -155,17 +148,16 @@ class Unroller:
             case "reduce":
                 return prod(op.inputs[0]) * self._total(params["jaxpr"])
             case "reduce_window":
-                count = prod(op.outputs[0]) * prod(params["window_dimensions"])
-                return count * self._total(params["jaxpr"])
+                return op.size * prod(params["window_dimensions"]) * self._total(params["jaxpr"])
             case _ if name.startswith("scatter"):
                 return prod(op.inputs[2]) * sum(map(self._total, bodies(eqn)))
         has_floats = any(map(_is_float, [*eqn.invars, *eqn.outvars]))
-        if not (has_floats or name in PRODUCTS or name in _OPAQUE or bodies(eqn)):
+        if not (has_floats or name in PRODUCTS or name in internals.OPAQUE_CALLS or bodies(eqn)):
             return 0
         if name in RULES:
             return RULES[name](op)
         raise UnknownCostError(
-            f"flops: the cost of {name} at {source_info_util.summarize(eqn.source_info)} is "
+            f"flops: the cost of {name} at {internals.source_line(eqn)} is "
             "unknown. State that of the function around it with pj.cost.declare"
         )
 
@@ -175,7 +167,7 @@ class Unroller:
             return 0
         if self.trip_count is None:
             raise UnknownCostError(
-                f"flops: the while loop at {source_info_util.summarize(eqn.source_info)} has an "
+                f"flops: the while loop at {internals.source_line(eqn)} has an "
                 f"unknown length, and costs {test + body} a turn. Pass trip_count, as a number or "
                 "a symbol, or state the cost of the function around it with pj.cost.declare"
             )

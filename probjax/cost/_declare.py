@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from probjax._checks import check_callable, describe
+from probjax._jaxpr import internals
 from probjax.cost._tracing import Size, Unknowns
 from probjax.symbolic import is_sympy
 
@@ -26,7 +27,7 @@ _expression_names: dict[Any, str] = {}  # A mark is text, and a symbol's name do
 
 
 def declare(cost: Any) -> Callable[[_F], _F]:
-    """A decorator that states the cost of a function, or of a layer's ``__call__``.
+    """Declares a custom FLOP count for a function, or for a layer's ``__call__``.
 
     ``flops`` then takes this in place of the operations inside, wherever the call is made: times
     the length of a ``scan`` or the size of a ``vmap`` around it, and once more for each derivative
@@ -42,6 +43,9 @@ def declare(cost: Any) -> Callable[[_F], _F]:
     Args:
         cost: A non-negative integer or an expression; or a function that gives one from the
             arguments of the call, ``self`` included.
+
+    Returns:
+        A decorator for the function.
     """
     is_function = callable(cost) and not is_sympy(cost, "Expr")
     if not is_function:
@@ -66,7 +70,7 @@ def declare(cost: Any) -> Callable[[_F], _F]:
 
 def declared_cost(eqn: Any, unknowns: Unknowns) -> Size | None:
     """What a declaration makes an equation cost, or ``None`` if none bears on it."""
-    scopes = str(eqn.source_info.name_stack)
+    scopes = internals.scopes(eqn)
     if _COVERED in scopes:
         return 0
     if (mark := _MARK.search(scopes)) is None:

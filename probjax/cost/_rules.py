@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from math import prod
 from typing import Any, NamedTuple
 
+from probjax._jaxpr import ARITHMETIC, internals, names
 from probjax.cost._tracing import Size
 
 
@@ -14,6 +15,11 @@ class Operation(NamedTuple):
     inputs: list[tuple[Size, ...]]
     outputs: list[tuple[Size, ...]]
     params: Mapping[str, Any]
+
+    @property
+    def size(self) -> Size:
+        """The number of elements in the first result."""
+        return prod(self.outputs[0])
 
 
 def largest(*sizes: Size) -> Size:
@@ -36,7 +42,7 @@ def _log2(n: Size) -> Size:
 
 def _product(op: Operation) -> Size:
     (contracted, _), _ = op.params["dimension_numbers"]
-    return 2 * prod(op.outputs[0]) * prod(op.inputs[0][axis] for axis in contracted)
+    return 2 * op.size * prod(op.inputs[0][axis] for axis in contracted)
 
 
 def _ragged_product(op: Operation) -> Size:
@@ -48,7 +54,7 @@ def _ragged_product(op: Operation) -> Size:
 
 def _convolution(op: Operation) -> Size:
     _, *summed = op.params["dimension_numbers"].rhs_spec
-    count = 2 * prod(op.outputs[0]) * prod(op.inputs[1][axis] for axis in summed)
+    count = 2 * op.size * prod(op.inputs[1][axis] for axis in summed)
     # A transposed convolution, as in the gradient of a strided one, spreads its input among zeros.
     holes = prod(op.params["lhs_dilation"])
     return count if holes == 1 else count // holes
@@ -67,10 +73,6 @@ def _fft(op: Operation) -> Size:
     return count // 2 if "RFFT" in kind else count
 
 
-def _triangular_solve(op: Operation) -> Size:
-    return op.inputs[0][-1] * prod(op.outputs[0])
-
-
 def _factorisation(count: Callable[[Size, Size], Size], op: Operation) -> Size:
     """From the ``count`` for one matrix, given its longer side and its shorter."""
     *batch, rows, columns = op.inputs[0]
@@ -84,33 +86,24 @@ def _svd(op: Operation) -> Size:
     return _factorisation(lambda m, n: (12 * m * n**2 - 4 * n**3) // 3, op)
 
 
-def _each(names: str, rule: Callable[[Operation], Size]) -> dict[str, Callable[[Operation], Size]]:
-    return dict.fromkeys(names.split(), rule)
+def _each(text: str, rule: Callable[[Operation], Size]) -> dict[str, Callable[[Operation], Size]]:
+    return dict.fromkeys(names(text), rule)
 
 
-def _matrices(names: str, count: Callable[[Size, Size], Size]) -> dict[str, Any]:
-    return _each(names, functools.partial(_factorisation, count))
+def _matrices(text: str, count: Callable[[Size, Size], Size]) -> dict[str, Any]:
+    return _each(text, functools.partial(_factorisation, count))
 
 
-_ELEMENTWISE = """
-    abs acos acosh acospi add add_any asin asinh asinpi atan atan2 atan2pi atanh atanpi bessel_i0e
-    bessel_i1e cbrt ceil conj cos cosh cospi digamma div eq eq_to erf erf_inv erfc exp exp2 exp2m1
-    expm1 floor ge gt igamma igamma_grad_a igammac integer_pow is_finite le le_to lgamma log log1p
-    log2 log2p1 logistic lt lt_to max min mul ne neg nextafter polygamma pow random_gamma
-    random_gamma_grad regularized_incomplete_beta rem round rsqrt sign sin sinh sinpi sqrt square
-    sub tan tanh tanpi zeta
-"""
+_ELEMENTWISE = "conj eq_to le_to lt_to igamma_grad_a random_gamma random_gamma_grad"
 _REDUCTIONS = """
     approx_top_k argmax argmin cumlogsumexp cummax cummin cumprod cumsum pmax pmin psum
     psum_invariant reduce_max reduce_min reduce_prod reduce_scatter reduce_sum top_k
 """
-_FREE = """
-    all_gather all_gather_invariant all_to_all bitcast_convert_type broadcast_in_dim check complex
-    concatenate convert_element_type copy debug_callback debug_print device_put dynamic_slice
-    dynamic_update_slice empty empty2 empty_ref free_ref freeze gather get imag iota
-    layout_constraint mesh_cast name new_ref optimization_barrier pad pbroadcast ppermute
-    probjax_settle pvary real reduce_precision reshape reshard rev rng_uniform select_n
-    sharding_constraint slice split squeeze stack stage stop_gradient swap tile transpose unstack
+_MOVEMENTS = """
+    all_gather all_to_all bitcast_convert_type broadcast_in_dim complex concatenate
+    convert_element_type dynamic_slice dynamic_update_slice gather imag iota pad ppermute
+    probjax_boundary real reduce_precision reshape rev rng_uniform select_n slice split squeeze
+    stack stop_gradient tile transpose unstack
 """
 
 # These count for every dtype.
@@ -122,23 +115,22 @@ PRODUCTS = {
 
 RULES: dict[str, Callable[[Operation], Size]] = {
     **PRODUCTS,
-    **_each(_FREE, lambda op: 0),
-    **_each(_ELEMENTWISE, lambda op: prod(op.outputs[0])),
-    **_each("clamp fma fmuladd one_minus_square", lambda op: 2 * prod(op.outputs[0])),
+    **dict.fromkeys(names(_MOVEMENTS) | internals.BOOKKEEPING, lambda op: 0),
+    **dict.fromkeys(names(_ELEMENTWISE) | ARITHMETIC, lambda op: op.size),
+    **_each("clamp fma fmuladd one_minus_square", lambda op: 2 * op.size),
     **_each(_REDUCTIONS, lambda op: sum(map(prod, op.inputs))),
     **_each(
         "reduce_window_max reduce_window_min reduce_window_sum select_and_gather_add",
         lambda op: _windows(op, op.outputs[0]),
     ),
     "addupdate": lambda op: prod(op.inputs[1]),
-    "polynomial": lambda op: 2 * (len(op.inputs) - 2) * prod(op.outputs[0]),
+    "polynomial": lambda op: 2 * (len(op.inputs) - 2) * op.size,
     "select_and_scatter_add": lambda op: _windows(op, op.inputs[0]) + prod(op.inputs[0]),
     "sort": lambda op: prod(op.inputs[0]) * _log2(op.inputs[0][op.params["dimension"]]),
     "fft": _fft,
-    "triangular_solve": _triangular_solve,
-    "symmetric_product": lambda op: op.inputs[0][-1] * prod(op.outputs[0]),
-    "cholesky_update": lambda op: 3 * prod(op.outputs[0]),
-    "tridiagonal_solve": lambda op: 8 * prod(op.outputs[0]),
+    **_each("triangular_solve symmetric_product", lambda op: op.inputs[0][-1] * op.size),
+    "cholesky_update": lambda op: 3 * op.size,
+    "tridiagonal_solve": lambda op: 8 * op.size,
     # The textbook leading terms. Those of the iterative methods, from `eigh` on, are typical ones.
     **_matrices("cholesky", lambda m, n: n**3 // 3),
     **_matrices("lu", lambda m, n: (3 * m * n**2 - n**3) // 3),

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from probjax import symbolic
+from probjax._jaxpr import partition
 from probjax.symbolic import current_bindings, symbols_in
 
 Size: TypeAlias = Any  # An int, or a SymPy expression.
@@ -33,16 +34,13 @@ class Unknowns:
         """The jaxpr of ``f(*args)``. Arrays and floats are traced, and the rest is passed on."""
 
         def call(*arrays: Array) -> list[Any]:
-            given = dict(zip(traced, arrays, strict=True))
-            filled = [given.get(i, x) for i, x in enumerate(leaves)]
-            results = f(*jax.tree.unflatten(structure, filled))
+            results = f(*jax.tree.unflatten(structure, merge(arrays)))
             return [x for x in jax.tree.leaves(results) if isinstance(x, Array)]
 
         with self._bound():
             leaves, structure = jax.tree.flatten(args)
-            leaves = symbolic.evaluate(leaves)
-            traced = {i: x for i, x in enumerate(leaves) if is_array(x)}
-            return jax.make_jaxpr(call)(*traced.values()).jaxpr
+            arrays, merge = partition(symbolic.evaluate(leaves), is_array)
+            return jax.make_jaxpr(call)(*arrays).jaxpr
 
     def size(self, dim: Any, **names: Any) -> Size:
         """A dimension, or its text, in terms of the symbols."""

@@ -3,7 +3,12 @@
 ``probjax`` itself exports them too. ``param`` and ``Param`` declare the parameters of a new family.
 """
 
-from probjax.distributions._base.arithmetic import divide, log_sum_exp, safe_multiply
+from probjax.distributions._base.arithmetic import (
+    log_sum_exp,
+    safe_divide,
+    safe_multiply,
+    safe_sqrt,
+)
 from probjax.distributions._base.atoms import IntervalWithAtoms, is_atom
 from probjax.distributions._base.batched import Batched, Param, param
 from probjax.distributions._base.distribution import Distribution, check_distribution_type
@@ -82,9 +87,7 @@ from probjax.distributions._multivariate.normal_diag import MultivariateNormalDi
 from probjax.distributions._multivariate.normal_low_rank import LowRankMultivariateNormal
 from probjax.distributions._multivariate.one_hot_categorical import OneHotCategorical
 from probjax.distributions._multivariate.relaxed_one_hot_categorical import RelaxedOneHotCategorical
-from probjax.distributions._multivariate.straight_through import (
-    OneHotCategoricalStraightThrough,
-)
+from probjax.distributions._multivariate.straight_through import OneHotCategoricalStraightThrough
 from probjax.distributions._multivariate.student_t import MultivariateStudentT
 from probjax.distributions._multivariate.von_mises_fisher import VonMisesFisher
 from probjax.distributions._multivariate.wishart import Wishart

@@ -23,13 +23,7 @@ from probjax.nn import (
     holds_ensemble,
     posterior_means,
 )
-from probjax.prediction import (
-    Likelihood,
-    apply_likelihood,
-    check_likelihood,
-    predict,
-    run_model,
-)
+from probjax.prediction import Likelihood, apply_likelihood, check_likelihood, predict, run_model
 
 _NAME = "laplace_posterior"
 _WIDTHS = 2.0 ** np.arange(4, -11, -1)  # Of the default prior, relative to the weights' size.

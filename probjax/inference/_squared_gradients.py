@@ -14,8 +14,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import Literal, primitives
 
-from probjax._checks import widen
-from probjax._jaxpr import read, run, with_fast_convolutions
+from probjax._checks import wide_dtype, widen
+from probjax._jaxpr import Traced, with_fast_convolutions
 
 _MAX_ELEMENTS = 2**22  # In the gradients and factors that are held at one time.
 
@@ -40,17 +40,12 @@ def sum_of_squares(gradient: Callable[[Any, Array], Any], rows: Any, cotangents:
     """The sum of ``gradient(rows[i], cotangents[i, j]) ** 2``, which is linear in the cotangent."""
     count, directions = cotangents.shape[:2]
     example = jax.tree.map(lambda x: x[0], rows), cotangents[0, 0]
-    closed, shapes = jax.make_jaxpr(gradient, return_shape=True)(*example)
-    jaxpr = closed.jaxpr
-    makers = {var: eqn for eqn in jaxpr.eqns for var in eqn.outvars}
-    gradients = [_factorise(atom, makers) for atom in jaxpr.outvars]
-
-    def factors(row: Any, cotangent: Array) -> list[list[Array]]:
-        env = dict(zip(jaxpr.constvars, closed.consts, strict=True))
-        env |= zip(jaxpr.invars, jax.tree.leaves((row, cotangent)), strict=True)
-        for eqn in jaxpr.eqns:  # The compiler drops the outer products, which nothing reads.
-            env |= zip(eqn.outvars, run(eqn, [read(env, a) for a in eqn.invars]), strict=True)
-        return [[read(env, atom) for atom in g.factors] for g in gradients]
+    traced = Traced.of(gradient, *example)
+    makers = {var: eqn for eqn in traced.eqns for var in eqn.outvars}
+    atoms, structure = jax.tree.flatten(traced.outputs)
+    gradients = [_factorise(atom, makers) for atom in atoms]
+    # The compiler drops the outer products, which nothing reads.
+    factors = dataclasses.replace(traced, outputs=[g.factors for g in gradients])
 
     def add(totals: list[Array], index: Array) -> tuple[list[Array], None]:
         some = jax.tree.map(lambda x: x[index % count], rows)
@@ -60,10 +55,10 @@ def sum_of_squares(gradient: Callable[[Any, Array], Any], rows: Any, cotangents:
         return [total + g.sum_of_squares(v) for total, g, v in parts], None
 
     footprint = count * directions * sum(a.aval.size for g in gradients for a in g.factors)
-    turns = min(max(math.ceil(footprint / _MAX_ELEMENTS), 1), count)
-    indices = jnp.arange(turns * math.ceil(count / turns)).reshape(turns, -1)
-    leaves, structure = jax.tree.flatten(shapes)
-    zeros = [jnp.zeros(x.shape, jnp.promote_types(x.dtype, jnp.float32)) for x in leaves]
+    chunks = min(max(math.ceil(footprint / _MAX_ELEMENTS), 1), count)
+    indices = jnp.arange(chunks * math.ceil(count / chunks)).reshape(chunks, -1)
+    zeros = [jnp.zeros(x.aval.shape, wide_dtype(x.aval.dtype)) for x in atoms]
+    # `lax.map(batch_size=)` would stack a square for each row, where this holds only their sum.
     totals, _ = jax.lax.scan(with_fast_convolutions(add), zeros, indices)
     return jax.tree.unflatten(structure, totals)
 

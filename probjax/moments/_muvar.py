@@ -14,8 +14,11 @@ from jax.typing import DTypeLike
 from probjax._checks import Shape, as_array, is_traced, wide_dtype
 from probjax._pytree import Pytree
 from probjax.constraints import nonnegative
-from probjax.distributions import Distribution, Normal, nan_unless_valid, require
-from probjax.moments._random import safe_sqrt
+from probjax.distributions import Distribution, Normal, nan_unless_valid, require, safe_sqrt
+from probjax.moments._core.pullback import covariance_blocks, marginal_variance
+from probjax.moments._core.random import MeanAndVariance, Random, mean_of
+from probjax.moments._engine.expressions import resolve
+from probjax.moments._engine.interpreter import Result, interpret, means
 
 _Axes: TypeAlias = int | Sequence[int] | None
 
@@ -31,8 +34,8 @@ def _operator(op: Callable[[Any, Any], Any], reflected: bool = False) -> Callabl
     return method
 
 
-class MuVar(Pytree):
-    """Independent normal values, given by their means and variances.
+class MuVar(MeanAndVariance):
+    """A diagonal Gaussian that behaves like an array: independent means and variances.
 
     Operators treat their two operands as independent, so ``x - x`` has twice the variance of ``x``.
     To follow a value that is used more than once, write a function and ``propagate`` it.
@@ -182,7 +185,7 @@ class MuVar(Pytree):
 
 
 class MuCov(Pytree):
-    """Jointly normal values, as ``propagate`` and ``moments`` return with ``covariance=True``.
+    """A mean and a full covariance, as ``propagate`` and ``moments`` give with ``covariance=True``.
 
     Attributes:
         mu: The means, of shape ``batch + event``.
@@ -198,6 +201,27 @@ class MuCov(Pytree):
         event = self.cov.shape[self.mu.ndim :]
         batch, size = self.mu.shape[: self.mu.ndim - len(event)], math.prod(event)
         return self.cov.reshape(*batch, size, size).diagonal(0, -2, -1).reshape(self.mu.shape)
+
+
+def as_muvar(result: Result) -> Any:
+    """The moments of a result. Certain integers and keys stay as they are."""
+    x = resolve(result.value)
+    if not isinstance(x, Random):
+        return MuVar._of(jnp.asarray(x, result.dtype), None) if result.is_float else x
+    var = marginal_variance(x)
+    return MuVar._of(x.mu, var).astype(result.dtype if result.is_float else x.mu.dtype)
+
+
+def as_mucov(result: Result, rows: Any = None) -> Any:
+    """The same with covariances, in float32 or wider; within rows, if it has that many."""
+    x = resolve(result.value)
+    if not (isinstance(x, Random) or result.is_float):
+        return x
+    mu = jnp.asarray(mean_of(x))
+    event = mu.shape[1:] if mu.shape[:1] == (rows,) else mu.shape
+    if not isinstance(x, Random):
+        return MuCov(mu, jnp.zeros(mu.shape + event, mu.dtype))
+    return MuCov(mu, covariance_blocks(x, math.prod(event)).reshape(mu.shape + event))
 
 
 def _parts(value: Any) -> tuple[Any, Any] | None:
@@ -223,8 +247,6 @@ def _is_whole(value: Any) -> bool:
 
 
 def _apply(f: Callable[..., Any], *operands: Any) -> MuVar:
-    from probjax.moments._propagate import propagate  # It is built on this class.
-
     if all(not isinstance(x, MuVar) or x.var is None for x in operands):
-        return MuVar._of(f(*(x.mu if isinstance(x, MuVar) else x for x in operands)), None)
-    return propagate(f)(*operands)
+        return MuVar._of(f(*means(operands)), None)
+    return as_muvar(interpret(lambda _, xs: f(*xs), None, operands, False, False))

@@ -15,13 +15,15 @@ import numpy as np
 from jax import Array
 
 from probjax._checks import Shape
-from probjax.moments._expressions import settle
-from probjax.moments._movement import MOVEMENTS, moved
-from probjax.moments._nodes import Formula, Node, is_node
-from probjax.moments._pullback import covariance_blocks
-from probjax.moments._random import Random, safe_divide, safe_sqrt
-from probjax.moments._regions import entry
-from probjax.moments._sigma_points import offset, sigma_points
+from probjax.distributions import safe_divide, safe_sqrt
+from probjax.moments._core import ops
+from probjax.moments._core.nodes import Formula, Node, is_node
+from probjax.moments._core.pullback import covariance_blocks, marginal_variance
+from probjax.moments._core.random import Random
+from probjax.moments._engine.expressions import resolve
+from probjax.moments._rules.coupled import entry
+from probjax.moments._rules.movement import moved
+from probjax.moments._rules.sigma_points import offset, sigma_points
 
 _MAX_WIDTH = 128  # Of the covariance that is kept for a row.
 _FEW_POINTS = 32  # For rows with more outputs than that, which memory would not allow more of.
@@ -38,7 +40,7 @@ def points(results: Sequence[Any], count: int, rows: Any) -> list[Array]:
         return x.shape[1:] if x.shape[:1] == (rows,) else x.shape
 
     inputs = _starts([x for x in results if is_node(x)], lambda x: math.prod(row(x)))
-    values, sizes = [settle(x) for x in inputs], [math.prod(row(x)) for x in inputs]
+    values, sizes = [resolve(x) for x in inputs], [math.prod(row(x)) for x in inputs]
     if sum(sizes) > _MAX_WIDTH:
         count = _FEW_POINTS
     elif inputs:  # Twice as many points as values can have their covariance exactly.
@@ -70,15 +72,15 @@ def _starts(nodes: Sequence[Node], size: Callable[[Node], int]) -> list[Node]:
     """The values before the last curves of ``nodes``."""
 
     def before(node: Node) -> list[Node]:
-        is_simple = node.op in MOVEMENTS or node.root is not node or node.positive
+        is_simple = node.op in ops.MOVEMENTS or node.root is not node or node.positive
         is_simple |= node.op in ("add", "sub") and len({x.base for x in node.parents}) == 1
-        if not (node.tangled or (node.parents and is_simple)):
+        if not (node.coupled or (node.parents and is_simple)):
             return [node]
-        parents = [entry(node)] if node.tangled else node.parents
-        if node.curved and not node.tangled:
+        parents = [entry(node)] if node.coupled else node.parents
+        if node.curved and not node.coupled:
             parents = [node.root]
         found = _starts(parents, size)
-        is_straight = found == parents and not (node.curved or node.tangled)
+        is_straight = found == parents and not (node.curved or node.coupled)
         is_large = sum(map(size, found)) > max(size(node), _MAX_WIDTH)
         return [node] if is_straight or is_large or not all(x.is_float for x in found) else found
 
@@ -100,11 +102,12 @@ def _together(values: Sequence[Random], sizes: Sequence[int], count: int) -> lis
 def _offsets(x: Random, width: int, count: int) -> Array:
     """From the mean, on a new leading axis, with the covariance within runs of ``width`` values."""
     dtype = x.mu.dtype
-    if not x.ledger.correlated or width == 1:
-        var = covariance_blocks(x, 1).reshape(x.shape) if x.ledger.correlated else x.var
+    if not x.context.correlated or width == 1:
         shape = (width,) if width > 1 else x.shape[1:]
         z = sigma_points(count, (math.prod(shape),), dtype)[:, None]
-        return (safe_sqrt(var).reshape(-1, z.shape[-1]) * z).reshape(count, *x.shape)
+        return (safe_sqrt(marginal_variance(x)).reshape(-1, z.shape[-1]) * z).reshape(
+            count, *x.shape
+        )
     blocks = covariance_blocks(x, width)
     scale = safe_sqrt(jnp.diagonal(blocks, 0, -2, -1))
     correlation = safe_divide(safe_divide(blocks, scale[..., None]), scale[..., None, :])
@@ -118,7 +121,7 @@ def _offsets(x: Random, width: int, count: int) -> Array:
 
 def _placed(node: Node, offsets: Array) -> Array:
     """Normal points about the mean, or lognormal ones for what cannot be negative."""
-    mu = settle(node).mu
+    mu = resolve(node).mu
     if node.positive:
         scale = safe_sqrt((offsets**2).mean(0))
         offsets = offset(mu, scale, safe_divide(offsets, scale), lognormal=True)

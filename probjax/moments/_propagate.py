@@ -1,21 +1,19 @@
-"""The transformation."""
+"""The transformation, and the rules that users add to it."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
+from jax.extend import core
 
 from probjax._checks import check_callable
-from probjax.moments._expressions import settle
-from probjax.moments._interpreter import Interpreter
-from probjax.moments._muvar import MuCov, MuVar
-from probjax.moments._pullback import covariance_blocks
-from probjax.moments._random import Ledger, Random, source, widened
+from probjax.moments._core.random import has_moments
+from probjax.moments._engine.interpreter import Result, has_rule, interpret
+from probjax.moments._engine.user_rules import USER_RULES, name_of
+from probjax.moments._muvar import MuCov, MuVar, as_mucov, as_muvar
 
-# With this few uncertain numbers, correlated mode also carries their correlations forward.
-MAX_TRACKED = 128
+_Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
 
 def propagate(
@@ -25,7 +23,7 @@ def propagate(
     covariance: bool = False,
     average_draws: bool = False,
 ) -> Callable[..., Any]:
-    """Makes ``f`` take ``MuVar``s in place of any arrays, and return the moments of its results.
+    """Moment propagation: the means and variances of a function's results, without sampling.
 
     Like ``grad``, it assumes no batch axis, and composes with ``jit``, ``vmap`` and ``grad``.
 
@@ -42,6 +40,9 @@ def propagate(
         average_draws: Whether to average over the normal, Bernoulli and uniform draws that ``f``
             makes, such as dropout masks. Otherwise their keys decide them.
 
+    Returns:
+        ``f``, taking ``MuVar``s in place of any arrays, and giving one for each result.
+
     Raises:
         NotImplementedError: From the returned function, with the primitive and the line, if a
             result depends on an operation whose moments are unknown.
@@ -52,72 +53,69 @@ def propagate(
 
     @functools.wraps(f, updated=())
     def propagated(*args: Any, **kwargs: Any) -> Any:
-        count = sum(x.size for x in _leaves((f, args, kwargs)) if _is_uncertain(x))
-        results, structure = interpret(
-            lambda _, call: call[0](*call[1], **call[2]),
-            None,
-            (f, args, kwargs),
-            Ledger(correlated, 2 * MAX_TRACKED if correlated and count <= MAX_TRACKED else 0),
-            average_draws,
-        )
-        return structure.unflatten([summary(*result, covariance=covariance) for result in results])
+        call = f, args, kwargs
+        results = interpret(lambda _, c: c[0](*c[1], **c[2]), None, call, correlated, average_draws)
+        return jax.tree.map(_with_covariance if covariance else as_muvar, results)
 
     return propagated
 
 
-def interpret(
-    f: Callable[[Any, Any], Any], weights: Any, inputs: Any, ledger: Ledger, average_draws: bool
-) -> tuple[list[tuple[Any, Any]], Any]:
-    """The leaves of ``f(weights, inputs)`` as nodes, with their types, and their structure.
+def _with_covariance(result: Result) -> Any:
+    y = as_mucov(result)
+    return MuCov(y.mu.astype(result.dtype), y.cov) if result.is_float else y
 
-    Only ``inputs`` are tracked forward. Leaves other than ``MuVar``s are not traced.
+
+def register_rule(target: Any, *, replace: bool = False) -> Callable[[_Rule], _Rule]:
+    """Registers a custom moment propagation rule, for a primitive or for a function.
+
+    The rule is called as the function is, with a ``MuVar`` for each uncertain array, or gets a
+    primitive's parameters as keywords. It returns a ``MuVar`` for each result. Correlated mode
+    takes the slopes from the derivative of the rule's mean, which for normal arguments is the
+    expected slope.
+
+    >>> cube = jax.jit(lambda x: x**3)
+    >>> @register_rule(cube)
+    ... def _(x):
+    ...     return MuVar(x.mu**3, 9 * x.mu**4 * x.var)  # First order only.
+    >>> propagate(lambda x: cube(x) + 1)(MuVar(1.0, 0.5))
+    MuVar(mu=2.0, var=4.5)
+
+    Args:
+        target: A primitive, or a function of arrays under ``jax.jit``, ``jax.custom_jvp`` or
+            ``jax.custom_vjp``. A plain function leaves no mark in a jaxpr, nor does a static
+            argument: a call with one raises.
+        replace: Whether to override a rule that exists, built in or registered.
+
+    Returns:
+        A decorator for the rule, which it returns unchanged.
     """
-    leaves, structure = jax.tree.flatten((weights, inputs), _is_muvar)
-    uncertain = {i: x for i, x in enumerate(leaves) if _is_uncertain(x)}
-
-    def of_means(means: Sequence[Any]) -> Any:
-        given = dict(zip(uncertain, means, strict=True))
-        merged = (given.get(i, x.mu if _is_muvar(x) else x) for i, x in enumerate(leaves))
-        return f(*jax.tree.unflatten(structure, merged))
-
-    jaxpr, shapes = jax.make_jaxpr(of_means, return_shape=True)([x.mu for x in uncertain.values()])
-    first = len(_leaves(weights))
-    args = [
-        source(
-            ledger, mu := jnp.asarray(widened(x.mu)), jnp.asarray(x.var, mu.dtype), track=i >= first
+    is_primitive = isinstance(target, core.Primitive)
+    if not is_primitive and not isinstance(
+        target, jax.stages.Wrapped | jax.custom_jvp | jax.custom_vjp
+    ):
+        raise TypeError(
+            "register_rule: target must be a primitive, or a function under jax.jit, custom_jvp or "
+            f"custom_vjp, so that its calls can be found, got {target!r}. Decorate it with jax.jit"
         )
-        for i, x in uncertain.items()
-    ]
-    results = Interpreter(ledger, average_draws).record(jaxpr, args)
-    dtypes = [aval.dtype for aval in jaxpr.out_avals]
-    return list(zip(results, dtypes, strict=True)), jax.tree.structure(shapes)
+
+    def refuse_duplicate() -> None:
+        if not replace and (target in USER_RULES or (is_primitive and has_rule(target))):
+            name = name_of(target)
+            raise ValueError(f"register_rule: {name} has a rule already; see replace=True")
+
+    def register(rule: _Rule) -> _Rule:
+        check_callable("register_rule: the rule", rule)
+        refuse_duplicate()
+        USER_RULES[target] = functools.partial(_on_muvars, rule)
+        return rule
+
+    refuse_duplicate()
+    return register
 
 
-def summary(x: Any, dtype: Any, *, covariance: bool = False) -> Any:
-    """What the caller gets for one result. Certain integers and keys stay as they are."""
-    x, is_float = settle(x), jnp.issubdtype(dtype, jnp.floating)
-    if not isinstance(x, Random):
-        if not is_float:
-            return x
-        x = jnp.asarray(x, dtype)
-        return (
-            MuCov(x, jnp.zeros(2 * x.shape, widened(x).dtype)) if covariance else MuVar._of(x, None)
-        )
-    dtype = dtype if is_float else x.mu.dtype
-    if covariance:
-        cov = covariance_blocks(x, max(x.mu.size, 1))
-        return MuCov(x.mu.astype(dtype), cov.reshape(2 * x.shape))
-    var = covariance_blocks(x, 1).reshape(x.shape) if x.ledger.correlated else x.var
-    return MuVar._of(x.mu, var).astype(dtype)
+def _on_muvars(rule: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def convert(x: Any) -> Any:
+        return MuVar._of(x.mu, x.var) if has_moments(x) else x
 
-
-def _leaves(tree: Any) -> list[Any]:
-    return jax.tree.leaves(tree, _is_muvar)
-
-
-def _is_muvar(x: Any) -> bool:
-    return isinstance(x, MuVar)
-
-
-def _is_uncertain(x: Any) -> bool:
-    return isinstance(x, MuVar) and x.var is not None
+    args, kwargs = jax.tree.map(convert, (args, kwargs), is_leaf=has_moments)
+    return rule(*args, **kwargs)

@@ -3,7 +3,7 @@
 from probjax.nn._bayesian.blocks import at_weights, bayesian_blocks, posterior_means
 from probjax.nn._bayesian.ensemble import Ensemble, holds_ensemble
 from probjax.nn._bayesian.module import Bayesian, Fixed, bayesianize
-from probjax.nn._bayesian.moments import run
+from probjax.nn._bayesian.moments import model_points
 from probjax.nn._bayesian.priors import Prior, centered_prior, scale_mixture_prior
 from probjax.nn._flows.modules import (
     CouplingFlow,

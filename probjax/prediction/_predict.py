@@ -27,8 +27,8 @@ from probjax.distributions import (
     Normal,
     kl_divergence,
     log_sum_exp,
+    safe_divide,
 )
-from probjax.moments import safe_divide
 from probjax.nn import Ensemble, copy_of, place, takes_key, variables_of
 from probjax.prediction._forward import (
     Likelihood,

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from probjax._checks import describe, is_traced
-from probjax._jaxpr import walk
+from probjax._jaxpr import internals, walk
 from probjax.testing._arguments import Arrays, Call, Flat, is_float
 
 UNTRACEABLE = (jax.errors.JAXTypeError, jax.errors.JAXIndexError)
@@ -120,7 +120,7 @@ class Evaluator:
                 self._compiled, outputs = plain, plain(self.arrays)
         types = [*_narrowings(eqns), *(x.dtype for x in (*self.arrays, *outputs))]
         self.resolution = resolution_of(types)
-        self.draws_wide = any(eqn.params.get("bit_width") == 64 for eqn in eqns)
+        self.draws_wide = any(map(internals.draws_64_bits, eqns))
 
     def __call__(self, arrays: list[np.ndarray]) -> list[np.ndarray]:
         with allow_dtype(self.dtype):

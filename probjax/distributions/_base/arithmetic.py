@@ -23,6 +23,16 @@ def _divide_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> 
     return z, (dx - z * dscale) / scale
 
 
+def safe_sqrt(x: Array) -> Array:
+    """The square root, with slope 0 at 0."""
+    return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
+
+
+def safe_divide(x: Array | float, y: Array) -> Array:
+    """``x / y``, and 0 where ``y`` is."""
+    return jnp.where(y == 0, 0, divide(x, jnp.where(y == 0, 1, y)))
+
+
 def not_below_zero(x: Array) -> Array:
     """Undoes rounding below 0. ``maximum`` would also halve or drop the curvature there."""
     return jnp.where(jnp.isneginf(x), 0, x - jax.lax.stop_gradient(jnp.minimum(x, 0)))

@@ -19,12 +19,7 @@ from probjax.constraints import (
     unit_interval,
     weights,
 )
-from probjax.distributions._base.arithmetic import (
-    log_sum_exp,
-    safe_log,
-    safe_log1m,
-    safe_multiply,
-)
+from probjax.distributions._base.arithmetic import log_sum_exp, safe_log, safe_log1m, safe_multiply
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._base.distribution import Distribution
 

@@ -6,11 +6,7 @@ from probjax import samplers, special
 from probjax._checks import Shape, is_traced
 from probjax.constraints import IntervalSet
 from probjax.distributions._base import variates
-from probjax.distributions._base.arithmetic import (
-    gauss_legendre,
-    log_sum_exp,
-    where_needed,
-)
+from probjax.distributions._base.arithmetic import gauss_legendre, log_sum_exp, where_needed
 from probjax.distributions._base.atoms import IntervalWithAtoms
 from probjax.distributions._base.rounding import to_support
 from probjax.distributions._base.validation import nan_unless_valid

@@ -2,13 +2,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax.constraints import (
-    positive,
-    real,
-)
-from probjax.distributions._base.arithmetic import (
-    divide,
-)
+from probjax.constraints import positive, real
+from probjax.distributions._base.arithmetic import divide
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._base.distribution import Distribution
 

@@ -3,10 +3,7 @@ from jax import Array
 
 from probjax import samplers, special
 from probjax._checks import Shape
-from probjax.constraints import (
-    positive,
-    unit_interval,
-)
+from probjax.constraints import positive, unit_interval
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._base.distribution import Distribution
 from probjax.distributions._continuous import standard_gamma

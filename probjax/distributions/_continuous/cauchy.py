@@ -3,10 +3,7 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.constraints import (
-    positive,
-    real,
-)
+from probjax.constraints import positive, real
 from probjax.distributions._base.arithmetic import divide, log1p_square
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._base.variates import quarter_sine

@@ -3,15 +3,8 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.constraints import (
-    Constraint,
-    unit_interval,
-)
-from probjax.distributions._base.arithmetic import (
-    expm1_over,
-    from_smaller_tail,
-    log1p_over,
-)
+from probjax.constraints import Constraint, unit_interval
+from probjax.distributions._base.arithmetic import expm1_over, from_smaller_tail, log1p_over
 from probjax.distributions._base.exponential_family import ExponentialFamily
 from probjax.distributions._base.probs import BinaryProbs
 from probjax.special import derivative, elementwise, forward_mode

@@ -2,10 +2,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax.constraints import (
-    nonnegative,
-    positive,
-)
+from probjax.constraints import nonnegative, positive
 from probjax.distributions._base.arithmetic import divide, reciprocal
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._continuous.hazard import ByHazard

@@ -3,10 +3,7 @@ from jax import Array
 
 from probjax import samplers, special
 from probjax._checks import Shape
-from probjax.constraints import (
-    nonnegative,
-    positive,
-)
+from probjax.constraints import nonnegative, positive
 from probjax.distributions._base.arithmetic import divide, reciprocal
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._base.distribution import Distribution

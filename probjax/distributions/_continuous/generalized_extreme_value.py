@@ -6,10 +6,7 @@ from jax import Array
 
 from probjax import special
 from probjax._checks import Shape
-from probjax.constraints import (
-    Constraint,
-    IntervalSet,
-)
+from probjax.constraints import Constraint, IntervalSet
 from probjax.distributions._base import variates
 from probjax.distributions._base.arithmetic import (
     expm1_over,

@@ -6,10 +6,7 @@ from jax import Array
 
 from probjax import samplers, special
 from probjax._checks import Shape
-from probjax.constraints import (
-    positive,
-    real,
-)
+from probjax.constraints import positive, real
 from probjax.distributions._base import variates
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._continuous import standard_gamma

@@ -4,9 +4,7 @@ from jax import Array
 from probjax._checks import Shape
 from probjax.constraints import Constraint, IntervalSet
 from probjax.distributions._base import variates
-from probjax.distributions._base.arithmetic import (
-    safe_log,
-)
+from probjax.distributions._base.arithmetic import safe_log
 from probjax.distributions._continuous.extreme_tail import ExtremeTail
 from probjax.distributions._continuous.hazard import ByHazard
 

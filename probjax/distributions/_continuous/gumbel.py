@@ -5,16 +5,9 @@ import numpy as np
 from jax import Array
 
 from probjax._checks import Shape
-from probjax.constraints import (
-    positive,
-    real,
-)
+from probjax.constraints import positive, real
 from probjax.distributions._base import variates
-from probjax.distributions._base.arithmetic import (
-    divide,
-    log1m_exp_exp,
-    safe_exp,
-)
+from probjax.distributions._base.arithmetic import divide, log1m_exp_exp, safe_exp
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._base.distribution import Distribution
 

@@ -5,10 +5,7 @@ from jax import Array
 
 from probjax import special
 from probjax._checks import Shape
-from probjax.constraints import (
-    nonnegative,
-    positive,
-)
+from probjax.constraints import nonnegative, positive
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._continuous.degrees_of_freedom import Student
 from probjax.distributions._continuous.half_normal import HalfNormal

@@ -5,10 +5,7 @@ from jax import Array
 
 from probjax._checks import Shape
 from probjax.distributions._base import variates
-from probjax.distributions._base.arithmetic import (
-    log1m_exp_exp,
-    safe_exp,
-)
+from probjax.distributions._base.arithmetic import log1m_exp_exp, safe_exp
 from probjax.distributions._base.distribution import Distribution
 
 

@@ -3,9 +3,7 @@ from jax import Array
 
 from probjax import special
 from probjax._checks import Shape
-from probjax.constraints import (
-    positive,
-)
+from probjax.constraints import positive
 from probjax.distributions._base import variates
 from probjax.distributions._base.arithmetic import divide
 from probjax.distributions._base.batched import Param, param

@@ -6,14 +6,9 @@ from jax import Array
 
 from probjax import samplers, special
 from probjax._checks import Shape
-from probjax.constraints import (
-    positive,
-)
+from probjax.constraints import positive
 from probjax.distributions._base import variates
-from probjax.distributions._base.arithmetic import (
-    divide,
-    gauss_legendre,
-)
+from probjax.distributions._base.arithmetic import divide, gauss_legendre
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._base.distribution import Distribution
 from probjax.distributions._continuous.normal import HALF_LOG_2PI

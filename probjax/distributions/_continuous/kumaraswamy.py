@@ -2,13 +2,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax.constraints import (
-    positive,
-    unit_interval,
-)
-from probjax.distributions._base.arithmetic import (
-    lgamma_curvature,
-)
+from probjax.constraints import positive, unit_interval
+from probjax.distributions._base.arithmetic import lgamma_curvature
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._continuous.hazard import ByHazard
 

@@ -2,15 +2,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax.constraints import (
-    Constraint,
-    greater_than,
-    interval,
-    positive,
-)
-from probjax.distributions._base.arithmetic import (
-    from_smaller_tail,
-)
+from probjax.constraints import Constraint, greater_than, interval, positive
+from probjax.distributions._base.arithmetic import from_smaller_tail
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._base.distribution import Distribution
 

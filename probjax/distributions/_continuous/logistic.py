@@ -5,10 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax.constraints import (
-    positive,
-    real,
-)
+from probjax.constraints import positive, real
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._continuous.symmetric import Symmetric
 

@@ -3,11 +3,7 @@ from jax import Array
 
 from probjax import special
 from probjax._checks import Shape
-from probjax.constraints import (
-    Constraint,
-    greater_than_eq,
-    positive,
-)
+from probjax.constraints import Constraint, greater_than_eq, positive
 from probjax.distributions._base import variates
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._continuous.hazard import ByHazard

@@ -5,15 +5,9 @@ from jax import Array
 
 from probjax import special
 from probjax._checks import Shape
-from probjax.constraints import (
-    positive,
-    real,
-)
+from probjax.constraints import positive, real
 from probjax.distributions._base import variates
-from probjax.distributions._base.arithmetic import (
-    expm1_over,
-    log1p_square,
-)
+from probjax.distributions._base.arithmetic import expm1_over, log1p_square
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._continuous.degrees_of_freedom import Student
 from probjax.distributions._continuous.normal import HALF_LOG_2PI

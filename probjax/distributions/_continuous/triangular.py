@@ -2,10 +2,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax.constraints import Constraint, greater_than, interval, real
-from probjax.distributions._base.arithmetic import (
-    from_smaller_tail,
-    safe_log,
-)
+from probjax.distributions._base.arithmetic import from_smaller_tail, safe_log
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._base.distribution import Distribution
 from probjax.special import elementwise, forward_mode, log_quotient

@@ -6,15 +6,8 @@ from jax import Array
 
 from probjax import samplers, special
 from probjax._checks import Shape
-from probjax.constraints import (
-    IntervalSet,
-    nonnegative,
-    real,
-)
-from probjax.distributions._base.arithmetic import (
-    gauss_legendre,
-    safe_log,
-)
+from probjax.constraints import IntervalSet, nonnegative, real
+from probjax.distributions._base.arithmetic import gauss_legendre, safe_log
 from probjax.distributions._base.batched import Param, param
 from probjax.distributions._base.distribution import Distribution
 from probjax.distributions._multivariate.von_mises_fisher import reparameterize_angle

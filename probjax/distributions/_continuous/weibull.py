@@ -4,10 +4,7 @@ from jax import Array
 
 from probjax import special
 from probjax._checks import Shape
-from probjax.constraints import (
-    nonnegative,
-    positive,
-)
+from probjax.constraints import nonnegative, positive
 from probjax.distributions._base import variates
 from probjax.distributions._base.arithmetic import divide, lgamma_curvature, root_expm1, safe_exp
 from probjax.distributions._base.batched import Param, param

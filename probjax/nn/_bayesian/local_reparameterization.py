@@ -1,4 +1,4 @@
-"""Local reparameterisation (Kingma, Salimans and Welling 2015), as a rewrite of a jaxpr.
+"""The local reparameterisation trick (Kingma, Salimans and Welling 2015), as a jaxpr rewrite.
 
 For independent normal weights, each row of ``x @ W`` is normal with mean ``x @ loc`` and variance
 ``x² @ scale²``. Drawing that instead of ``W`` gives every example noise of its own, which makes the
@@ -13,14 +13,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.extend import core
 from jax.extend.core import primitives
 
 from probjax import samplers
-from probjax._jaxpr import read, run, variables
-from probjax.distributions import Normal
-from probjax.moments import safe_sqrt
+from probjax._jaxpr import Traced, partition, read, run, variables
+from probjax.distributions import Normal, safe_sqrt
 
 
 def call_with_local_noise(
@@ -34,40 +33,19 @@ def call_with_local_noise(
 
     The examples are the rows of the first array in ``inputs``.
     """
-    leaves, structure = jax.tree.flatten(inputs)
-    arrays = {i: x for i, x in enumerate(leaves) if isinstance(x, Array | np.ndarray)}
-    shape = next((x.shape for x in arrays.values()), ())
-    if not shape:
+    arrays, merge = partition(inputs, lambda x: isinstance(x, Array | np.ndarray))
+    if not arrays or not arrays[0].ndim:
         return f(draws, inputs)
-
-    def of_arrays(draws: dict[str, Array], arrays: dict[int, Array]) -> Any:
-        merged = [arrays.get(i, x) for i, x in enumerate(leaves)]
-        return f(draws, jax.tree.unflatten(structure, merged))
-
-    closed, result = jax.make_jaxpr(of_arrays, return_shape=True)(draws, arrays)
-    jaxpr = closed.jaxpr
-    weights, examples = jaxpr.invars[: len(draws)], jaxpr.invars[len(draws) :]
+    traced = Traced.of(lambda draws, arrays: f(draws, merge(arrays)), draws, arrays)
+    env = traced.captured | dict(zip(traced.invars, jax.tree.leaves((draws, arrays)), strict=True))
     moments = {
         var: (posterior[name].loc.astype(draws[name].dtype), posterior[name].scale)
-        for var, name in zip(weights, sorted(draws), strict=True)
+        for var, name in zip(traced.invars, sorted(draws), strict=False)
     }
-    env = dict(zip(jaxpr.constvars, closed.consts, strict=True))
-    env |= zip(jaxpr.invars, jax.tree.leaves((draws, arrays)), strict=True)
-    outputs = _evaluate(jaxpr, env, moments, set(examples), shape[0], key)
-    return jax.tree.unflatten(jax.tree.structure(result), outputs)
-
-
-def _evaluate(
-    jaxpr: core.Jaxpr,
-    env: dict[Any, Any],
-    moments: dict[Any, tuple[Array, Array]],
-    from_examples: set[Any],
-    num_examples: int,
-    key: Array,
-) -> list[Any]:
-    reads = [atom for eqn in jaxpr.eqns for atom in eqn.invars] + list(jaxpr.outvars)
+    from_examples, num_examples = set(traced.invars[len(draws) :]), arrays[0].shape[0]
+    reads = [atom for eqn in traced.eqns for atom in eqn.invars] + jax.tree.leaves(traced.outputs)
     uses = collections.Counter(variables(reads))
-    for i, eqn in enumerate(jaxpr.eqns):
+    for i, eqn in enumerate(traced.eqns):
         args, inputs = [read(env, atom) for atom in eqn.invars], variables(eqn.invars)
         weight = next((v for v in inputs if v in moments and uses[v] == 1), None)
         if from_examples.intersection(inputs):
@@ -80,7 +58,7 @@ def _evaluate(
             loc, scale = moments[weight]
             moments[eqn.outvars[0]] = run(eqn, [loc])[0], run(eqn, [scale])[0]
         env.update(zip(eqn.outvars, run(eqn, args), strict=True))
-    return [read(env, atom) for atom in jaxpr.outvars]
+    return jax.tree.map(lambda atom: read(env, atom), traced.outputs)
 
 
 def _is_transparent(eqn: core.JaxprEqn) -> bool:
@@ -104,15 +82,13 @@ def _has_row_per_example(eqn: Any, weight: Any, num_examples: int) -> bool:
 def _noisy_product(
     eqn: core.JaxprEqn, args: list[Array], side: int, loc: Array, scale: Array, key: Array
 ) -> Array:
-    def ordered(x: Array, weight: Array) -> list[Array]:
-        return [x, weight] if side else [weight, x]
+    def ordered(x: Array, weight: Array) -> tuple[Array, Array]:
+        return (x, weight) if side else (weight, x)
 
     x = args[1 - side]
     (mean,) = run(eqn, ordered(x, loc))
     dtype = jnp.promote_types(mean.dtype, jnp.float32)
     squares = ordered(x.astype(dtype) ** 2, scale.astype(dtype) ** 2)
-    variance = jax.lax.dot_general(
-        squares[0], squares[1], eqn.params["dimension_numbers"], eqn.params["precision"]
-    )
+    variance = lax.dot_general(*squares, eqn.params["dimension_numbers"], eqn.params["precision"])
     stddev = safe_sqrt(variance)  # A row of zeros has no variance.
     return (mean + stddev * samplers.normal(key, mean.shape, dtype)).astype(mean.dtype)

@@ -10,14 +10,7 @@ from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from probjax._checks import Shape, is_traced
-from probjax._devices import (
-    Placement,
-    axes_of,
-    fits,
-    is_same_everywhere,
-    present_spec,
-    put,
-)
+from probjax._devices import Placement, axes_of, fits, is_same_everywhere, present_spec, put
 from probjax.nn._network.blueprint import leaves_of
 from probjax.nn._network.state import variables_of
 

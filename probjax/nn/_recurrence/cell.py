@@ -18,7 +18,7 @@ from flax import nnx
 from jax import Array
 from jax.extend.core import get_opaque_trace_state
 
-from probjax._jaxpr import Traced
+from probjax._jaxpr import Traced, partition
 from probjax.losses import Losses, is_per_dataset
 from probjax.nn._bayesian.module import Bayesian
 from probjax.nn._network.collect import call_layer
@@ -68,10 +68,7 @@ class Cell:
 
     def theta(self, weights: list[Array]) -> Any:
         """``theta``, with other arrays for ``self.weights``."""
-        if not weights:
-            return self._theta
-        given = iter(weights)
-        return jax.tree.map(lambda x: next(given) if is_array(x) else x, self._theta)
+        return partition(self._theta, is_array)[1](weights) if weights else self._theta
 
     def key_at(self, t: Any) -> Array | None:
         return None if self._key is None else jax.random.fold_in(self._part(1), t)
@@ -173,15 +170,13 @@ class Cell:
         cell = self._cell
         is_method = inspect.ismethod(cell) and is_module(cell.__self__)
         owner = cell.__self__ if is_method else cell  # type: ignore[attr-defined]
-        leaves, structure = jax.tree.flatten((owner, self.theta(weights)), is_module)
+        modules, merge = partition((owner, self.theta(weights)), is_module, is_module)
 
         def assemble(modules: Any) -> tuple[Any, Any]:
-            given = iter(modules)
-            filled = (next(given) if is_module(x) else x for x in leaves)
-            owner, theta = jax.tree.unflatten(structure, filled)
+            owner, theta = merge(modules)
             return cell.__func__.__get__(owner) if is_method else owner, theta  # type: ignore[attr-defined]
 
-        return nnx.List(filter(is_module, leaves)), assemble
+        return nnx.List(modules), assemble
 
     def _part(self, index: int) -> Array:
         assert self._key is not None

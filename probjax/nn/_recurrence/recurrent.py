@@ -47,7 +47,7 @@ def recurrent(  # type: ignore[misc]
     length: int | None = None,
     unroll: int = 1,
 ) -> tuple[Any, Any]:
-    """Repeats ``state = cell(theta, state, inputs[t])``, and returns all the states and the last.
+    """Runs a recurrent neural network (RNN): repeats ``state = cell(theta, state, inputs[t])``.
 
     >>> states, last = recurrent(lambda w, total, x: total + w * x, 2.0, 0.0, jnp.arange(4.0))
     >>> states.tolist(), float(last)
@@ -76,7 +76,7 @@ def recurrent(  # type: ignore[misc]
             With ``stop_fn`` it always does.
         reverse: Whether to go from the last input to the first. States stay beside their inputs.
         length: The number of steps, if there are no inputs.
-        unroll: How many steps make one turn of the compiled loop.
+        unroll: How many steps make one iteration of the compiled loop.
 
     Returns:
         ``(states, last)``; or with a key, ``((states, last), losses)``. Per-example losses are

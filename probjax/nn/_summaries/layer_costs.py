@@ -16,10 +16,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching
 
-from probjax._jaxpr import bodies, walk
+from probjax._jaxpr import bodies, internals, walk
 from probjax.cost import Size, Step, UnknownCostError, Unknowns, Unroller, counting, total, values
 from probjax.distributions import Distribution, Joint
 from probjax.moments import register_rule
@@ -76,7 +74,7 @@ class Probe:
 
     def _started(self, jaxprs: Iterable[Any]) -> set[Place]:
         """The calls that start in these jaxprs, at any depth."""
-        names = {_name_of(eqn) for jaxpr in jaxprs for eqn in walk(jaxpr)}
+        names = {internals.printed_text(eqn) for jaxpr in jaxprs for eqn in walk(jaxpr)}
         return {self._marks[name] for name in names & self._starts}
 
     def _instrument(
@@ -120,7 +118,7 @@ class Probe:
             self._starts.add(self._mark(place))
             self._open.append((place, collections.Counter()))
             try:
-                result = jax.tree.map(_settled, f(*args, **kwargs), is_leaf=is_module)
+                result = jax.tree.map(_at_boundary, f(*args, **kwargs), is_leaf=is_module)
             finally:
                 self._open.pop()
             self._mark(place[:-1])
@@ -176,18 +174,14 @@ def _is_plain_distribution(x: Any) -> bool:
     return isinstance(x, Distribution) and not isinstance(x, Joint)
 
 
-_settle = Primitive("probjax_settle")
-_settle.def_impl(lambda x: x)
-_settle.def_abstract_eval(lambda x: x)
-ad.deflinear2(_settle, lambda cotangent, _: [cotangent])
-batching.primitive_batchers[_settle] = lambda xs, axes: (_settle.bind(*xs), *axes)
-register_rule(_settle)(lambda x: x)
+_boundary = internals.identity_primitive("probjax_boundary")
+register_rule(_boundary)(lambda x: x)
 
 
-def _settled(x: Any) -> Any:
-    """An identity at which ``propagate`` does the elementwise work that it has held back."""
+def _at_boundary(x: Any) -> Any:
+    """An identity at which ``propagate`` does the elementwise work that it has deferred."""
     if isinstance(x, Array) and x.ndim and jnp.issubdtype(x.dtype, jnp.floating):
-        return _settle.bind(x)
+        return _boundary.bind(x)
     return x
 
 
@@ -198,7 +192,7 @@ def _owners(
     place: Place = ()
     places, from_input = [], set(inputs)
     for step in steps:
-        place = marks.get(_name_of(step.eqn), place)
+        place = marks.get(internals.printed_text(step.eqn), place) if step.eqn else place
         places.append(place)
         if not from_input.isdisjoint(step.reads):
             from_input.update(step.writes)
@@ -215,10 +209,6 @@ def _owners(
             owners[i] = user if is_handed_down else places[i]
             first_reader.update(dict.fromkeys(step.reads, i))
     return owners
-
-
-def _name_of(eqn: Any) -> str:
-    return eqn.params["fmt"] if eqn is not None and eqn.primitive.name == "debug_print" else ""
 
 
 def _known(costs: list[Any]) -> Size | None:

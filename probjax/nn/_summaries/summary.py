@@ -49,7 +49,7 @@ class Row:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Summary:
-    """What ``summary`` returns. It prints as a table, and ``summary[name]`` gives a row.
+    """A model summary. It prints as a table, and ``summary[name]`` gives a row.
 
     Attributes:
         layers: A row for each call of a layer, in order.
@@ -79,7 +79,7 @@ class Summary:
 
 
 def summary(model: nnx.Module, example: Any, *, depth: int | None = None) -> Summary:
-    """The shapes, parameters and FLOPs of each layer of ``model``, without running it.
+    """A model summary: the shapes, parameters and FLOPs of each layer, without running it.
 
     The passes are those of ``predict``, in evaluation mode: one ``"sample"`` of the weights and
     latents, one at their ``"mean"``, and one of their ``"moments"`` with no correlations. Each
@@ -94,6 +94,9 @@ def summary(model: nnx.Module, example: Any, *, depth: int | None = None) -> Sum
         model: Any NNX module. It is left unchanged.
         example: As for ``build``. Unknown sizes give expressions.
         depth: How many levels of layers to list. By default all.
+
+    Returns:
+        A ``Summary``, which prints as a table.
     """
     check_module(model, "summary")
     check_built(model, "summary")
@@ -136,7 +139,7 @@ def _moments(model: Any, x: Any, correlated: bool = False) -> Any:
     def moments(x: Any) -> Any:
         return model_moments(model, spread(model, x), {}, correlated, False)[0]
 
-    # A batch of unknown size cannot be cut into turns, so its rows are all taken at once.
+    # A batch of unknown size cannot be cut into chunks, so its rows are all taken at once.
     sizes = [a.shape[0] for a in jax.tree.leaves(x) if jnp.ndim(a)]
     is_unknown = any(map(jax.export.is_symbolic_dim, sizes))
     if is_unknown and row_sizes(lambda x: (_sample(copy_of(model), x), {}, {}), x):

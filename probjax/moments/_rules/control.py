@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from probjax._jaxpr import scan_parts
-from probjax.moments._pullback import Block, Tape, no_cotangent, no_covariance
-from probjax.moments._random import Ledger, Random, UnsupportedError, mean_of
+from probjax._jaxpr import internals
+from probjax.moments._core.pullback import Block, Tape, no_cotangent, no_covariance
+from probjax.moments._core.random import Context, Random, UnsupportedError, mean_of
 
 # Interprets a jaxpr on certain arrays and `Random`s, to the same.
-Evaluate: TypeAlias = Callable[[Any, Sequence[Any], Ledger], list[Any]]
+Evaluate: TypeAlias = Callable[[Any, Sequence[Any], Context], list[Any]]
 
 
 class _Packed(NamedTuple):
@@ -27,25 +27,25 @@ class _Packed(NamedTuple):
     tracked: Array | None
 
 
-def _as_random(x: Any, ledger: Ledger) -> Random:
+def _as_random(x: Any, context: Context) -> Random:
     if isinstance(x, Random):
         return x
     mu = jnp.asarray(mean_of(x), jnp.result_type(mean_of(x), 0.0))
-    return Random(ledger, mu, jnp.zeros_like(mu))
+    return Random(context, mu, jnp.zeros_like(mu))
 
 
-def _pack(x: Any, ledger: Ledger, uncertain: bool = False) -> Any:
+def _pack(x: Any, context: Context, uncertain: bool = False) -> Any:
     if not (uncertain or isinstance(x, Random)):
         return x
-    x = _as_random(x, ledger)
-    return _Packed(x.mu, x.rest, jnp.moveaxis(x.loadings(), 0, -1) if ledger.columns else None)
+    x = _as_random(x, context)
+    return _Packed(x.mu, x.rest, jnp.moveaxis(x.loadings(), 0, -1) if context.columns else None)
 
 
-def _unpack(x: Any, ledger: Ledger, block: Block | None = None) -> Any:
+def _unpack(x: Any, context: Context, block: Block | None = None) -> Any:
     if not isinstance(x, _Packed):
         return x
     tracked = None if x.tracked is None else jnp.moveaxis(x.tracked, -1, 0)
-    return Random(ledger, x.mu, x.rest, tracked, block=block)
+    return Random(context, x.mu, x.rest, tracked, block=block)
 
 
 def _randoms(values: Sequence[Any]) -> list[Random]:
@@ -58,15 +58,15 @@ class _Body:
 
     evaluate: Evaluate
     jaxpr: Any
-    ledger: Ledger
+    context: Context
     uncertain: Sequence[bool] = ()
 
     def __post_init__(self) -> None:
-        self.ledger = dataclasses.replace(self.ledger, capacity=0)  # A carry keeps its shape.
+        self.context = dataclasses.replace(self.context, capacity=0)  # A carry keeps its shape.
 
     def run(self, packed: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        args = [_unpack(x, self.ledger) for x in packed]
-        return args, self.evaluate(self.jaxpr, args, self.ledger)
+        args = [_unpack(x, self.context) for x in packed]
+        return args, self.evaluate(self.jaxpr, args, self.context)
 
     def probe(self, packed: Sequence[Any]) -> list[bool]:
         """Which results are uncertain."""
@@ -78,7 +78,7 @@ class _Body:
 
     def __call__(self, packed: Sequence[Any]) -> list[Any]:
         results = zip(self.run(packed)[1], self.uncertain, strict=True)
-        return [_pack(x, self.ledger, uncertain) for x, uncertain in results]
+        return [_pack(x, self.context, uncertain) for x, uncertain in results]
 
     def pull(
         self, packed: Sequence[Any], cotangents: Sequence[Array], width: int
@@ -86,11 +86,11 @@ class _Body:
         """From cotangents of the packed results to those of the packed arguments."""
         args, results = self.run(packed)
         results = [x for x, uncertain in zip(results, self.uncertain, strict=True) if uncertain]
-        return Tape([_as_random(x, self.ledger) for x in results], _randoms(args)).pull(
+        return Tape([_as_random(x, self.context) for x in results], _randoms(args)).pull(
             cotangents, width
         )
 
-    def settle_carry(self, consts: list[Any], carry: list[Any], others: list[Any]) -> list[Any]:
+    def pack_carry(self, consts: list[Any], carry: list[Any], others: list[Any]) -> list[Any]:
         """``carry``, packed wherever some step makes it uncertain."""
         while True:
             found = self.probe([*consts, *carry, *others])
@@ -100,32 +100,32 @@ class _Body:
                 self.uncertain = [*wanted, *found[len(carry) :]]
                 return carry
             carry = [
-                x if was else _pack(x, self.ledger, now)
+                x if was else _pack(x, self.context, now)
                 for x, was, now in zip(carry, is_packed, wanted, strict=True)
             ]
 
 
 def _results(
-    packed: Sequence[Any], args: Sequence[Any], pull: Callable[..., Any], ledger: Ledger
+    packed: Sequence[Any], args: Sequence[Any], pull: Callable[..., Any], context: Context
 ) -> list[Any]:
     block = Block(_randoms(args), pull)
-    results = [_unpack(x, ledger, block) for x in packed]
+    results = [_unpack(x, context, block) for x in packed]
     block.results = _randoms(results)
     return results
 
 
-def scan(evaluate: Evaluate, ledger: Ledger, eqn: Any, args: Sequence[Any]) -> list[Any]:
+def scan(evaluate: Evaluate, context: Context, eqn: Any, args: Sequence[Any]) -> list[Any]:
     jaxpr, length, reverse = (eqn.params[name] for name in ("jaxpr", "length", "reverse"))
-    begin, end = scan_parts(eqn)
+    begin, end = internals.scan_parts(eqn)
     num_carry = end - begin
-    packed, body = [_pack(x, ledger) for x in args], _Body(evaluate, jaxpr, ledger)
+    packed, body = [_pack(x, context) for x in args], _Body(evaluate, jaxpr, context)
     consts, start, xs = packed[:begin], packed[begin:end], packed[end:]
     first = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), xs)
-    start = body.settle_carry(consts, start, first)
+    start = body.pack_carry(consts, start, first)
 
     def forward(carry: list[Any], x: list[Any]) -> tuple[list[Any], Any]:
         results = body([*consts, *carry, *x])
-        return results[:num_carry], (results[num_carry:], carry if ledger.correlated else None)
+        return results[:num_carry], (results[num_carry:], carry if context.correlated else None)
 
     last, (ys, carries) = lax.scan(forward, start, xs, length, reverse, eqn.params["unroll"])
 
@@ -149,15 +149,15 @@ def scan(evaluate: Evaluate, ledger: Ledger, eqn: Any, args: Sequence[Any]) -> l
         of_start = [c for c, x in zip(of_start, given, strict=True) if isinstance(x, Random)]
         return [*shared, *of_start, *(c.swapaxes(0, 1) for c in of_xs)], covariance
 
-    return _results([*last, *ys], args, pull, ledger)
+    return _results([*last, *ys], args, pull, context)
 
 
-def cond(evaluate: Evaluate, ledger: Ledger, eqn: Any, args: Sequence[Any]) -> list[Any]:
+def cond(evaluate: Evaluate, context: Context, eqn: Any, args: Sequence[Any]) -> list[Any]:
     index, *operands = args
     if isinstance(index, Random):
         raise UnsupportedError("its predicate is uncertain; jnp.where can average over both sides")
-    packed = [_pack(x, ledger) for x in operands]
-    bodies = [_Body(evaluate, branch, ledger) for branch in eqn.params["branches"]]
+    packed = [_pack(x, context) for x in operands]
+    bodies = [_Body(evaluate, branch, context) for branch in eqn.params["branches"]]
     uncertain = [any(found) for found in zip(*(body.probe(packed) for body in bodies), strict=True)]
     for body in bodies:
         body.uncertain = uncertain
@@ -165,22 +165,20 @@ def cond(evaluate: Evaluate, ledger: Ledger, eqn: Any, args: Sequence[Any]) -> l
     def pull(cotangents: list[Array], width: int) -> tuple[list[Array], Array]:
         return lax.switch(index, [lambda b=b: b.pull(packed, cotangents, width) for b in bodies])
 
-    return _results(lax.switch(index, bodies, packed), operands, pull, ledger)
+    return _results(lax.switch(index, bodies, packed), operands, pull, context)
 
 
-def while_loop(evaluate: Evaluate, ledger: Ledger, eqn: Any, args: Sequence[Any]) -> list[Any]:
-    packed, body = (
-        [_pack(x, ledger) for x in args],
-        _Body(evaluate, eqn.params["body_jaxpr"], ledger),
-    )
+def while_loop(evaluate: Evaluate, context: Context, eqn: Any, args: Sequence[Any]) -> list[Any]:
+    packed = [_pack(x, context) for x in args]
+    body = _Body(evaluate, eqn.params["body_jaxpr"], context)
     first = eqn.params["cond_nconsts"]
     second = first + eqn.params["body_nconsts"]
     consts = packed[first:second]
-    start = body.settle_carry(consts, packed[second:], [])
-    test = _Body(evaluate, eqn.params["cond_jaxpr"], ledger, [False])
+    start = body.pack_carry(consts, packed[second:], [])
+    test = _Body(evaluate, eqn.params["cond_jaxpr"], context, [False])
     if test.probe([*packed[:first], *start])[0]:
         raise UnsupportedError("the loop ends on an uncertain value")
-    if ledger.correlated and any(body.uncertain):
+    if context.correlated and any(body.uncertain):
         raise UnsupportedError(
             "correlated=True runs loops backwards, so it needs their length: use scan, or a "
             "fori_loop whose bounds are Python integers"
@@ -190,7 +188,7 @@ def while_loop(evaluate: Evaluate, ledger: Ledger, eqn: Any, args: Sequence[Any]
         lambda carry: body([*consts, *carry]),
         start,
     )
-    return [_unpack(x, ledger) for x in last]
+    return [_unpack(x, context) for x in last]
 
 
 CONTROL = {"scan": scan, "cond": cond, "while": while_loop}

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from probjax.moments._closed_forms import Fit
-from probjax.moments._random import Map, safe_divide, safe_sqrt
+from probjax.distributions import safe_divide, safe_sqrt
+from probjax.moments._core.random import Map
+from probjax.moments._rules.closed_forms import Fit
 
 _MAX_OUTSIDE = 1e-3  # The share of a normal that may lie outside a function's domain.
 
@@ -69,7 +70,7 @@ def regress(
     f: Map,
     mu: Array,
     var: Array,
-    landmarks: Sequence[Array],
+    breakpoints: Sequence[Array],
     panels: Panels,
     *,
     lognormal: bool = False,
@@ -78,16 +79,16 @@ def regress(
     """The line through ``f``, which is elementwise.
 
     Args:
-        landmarks: Offsets from ``mu`` at which panels should end.
+        breakpoints: Offsets from ``mu`` at which panels should end.
         lognormal: Whether the value is lognormal, where its mean is positive.
         partial: Whether ``f`` can be NaN. A far tail where it is, is left out.
     """
     scale = safe_sqrt(var)
-    cuts = [safe_divide(offset, scale) for offset in landmarks]
+    cuts = [safe_divide(offset, scale) for offset in breakpoints]
     if lognormal:
         log_var = jnp.log1p(safe_divide(scale, mu) ** 2)
         log_scale = safe_sqrt(log_var)
-        ratios = (jnp.maximum(1 + safe_divide(offset, mu), 1e-30) for offset in landmarks)
+        ratios = (jnp.maximum(1 + safe_divide(offset, mu), 1e-30) for offset in breakpoints)
         cuts = [safe_divide(jnp.log(ratio) + log_var / 2, log_scale) for ratio in ratios]
     centre = f(mu)
     centre = lax.stop_gradient(jnp.where(jnp.isfinite(centre), centre, 0))

@@ -9,23 +9,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax._jaxpr import bind
-from probjax.moments._random import Link, Random, derive, mean_of, total
+from probjax.moments._core import ops
+from probjax.moments._core.random import Link, Random, derive, mean_of, total
 
-_ALL, _FIRST = slice(None), slice(1)
-
-# For each primitive, the arguments that hold values. The others hold indices.
-MOVEMENTS = {
-    **dict.fromkeys(["reshape", "transpose", "squeeze", "broadcast_in_dim", "tile", "rev"], _FIRST),
-    **dict.fromkeys(["slice", "gather", "dynamic_slice", "pvary"], _FIRST),
-    **dict.fromkeys(["concatenate", "stack", "pad"], _ALL),
-    "dynamic_update_slice": slice(2),
-    "scatter": slice(0, 3, 2),
-}
 _COPYING = {"tile", "gather"}
 
 
 def movement(primitive: Any, args: Sequence[Any], params: Any) -> Random:
-    places = range(len(args))[MOVEMENTS[primitive.name]]
+    places = range(len(args))[ops.MOVEMENTS[primitive.name]]
 
     def move(*values: Array, fill: Any = 0) -> Array:
         given = dict(zip(places, values, strict=True))

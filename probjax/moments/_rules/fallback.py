@@ -9,8 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
-from probjax.moments._random import Link, Random, UnsupportedError, derive, mean_of, safe_sqrt
-from probjax.moments._sigma_points import average, sigma_points
+from probjax._jaxpr import partition
+from probjax.distributions import safe_sqrt
+from probjax.moments._core.random import Link, Random, UnsupportedError, derive, mean_of
+from probjax.moments._rules.sigma_points import average, sigma_points
 
 _MAX_ELEMENTS = 2**22  # Of a Jacobian, at a time.
 _POINTS = 512
@@ -31,13 +33,12 @@ def linearised(f: Callable[..., Sequence[Array]], args: Sequence[Any]) -> list[A
 
 def _curvature(f: Callable[..., Array], args: Sequence[Any]) -> tuple[Array, Array]:
     """What the mean and the variance gain over the tangent's: all of it, where the slope is 0."""
-    uncertain = {i: arg for i, arg in enumerate(args) if isinstance(arg, Random)}
-    mu, unflatten = ravel_pytree({i: x.mu for i, x in uncertain.items()})
-    scale = safe_sqrt(ravel_pytree({i: x.var for i, x in uncertain.items()})[0])
+    uncertain, merge = partition(args, lambda x: isinstance(x, Random))
+    mu, unflatten = ravel_pytree([x.mu for x in uncertain])
+    scale = safe_sqrt(ravel_pytree([x.var for x in uncertain])[0])
 
     def of_flat(x: Array) -> Array:
-        given = unflatten(x)
-        return f(*(given.get(i, mean_of(arg)) for i, arg in enumerate(args)))
+        return f(*map(mean_of, merge(unflatten(x))))
 
     centre, tangent = jax.linearize(of_flat, mu)
 

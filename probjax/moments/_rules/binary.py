@@ -10,31 +10,24 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from probjax.moments._chains import Law, fit, fit_node, law_of
-from probjax.moments._extrema import extremum_of
-from probjax.moments._members import of_several
-from probjax.moments._nodes import Formula, Node, Settle, Step, between, elementwise, is_node
-from probjax.moments._outline import Outline
-from probjax.moments._quadrature import hermite
-from probjax.moments._random import (
-    Random,
-    UnsupportedError,
-    combine,
-    covariance,
-    mean_of,
-    safe_divide,
-    safe_sqrt,
-)
-from probjax.moments._sigma_points import offset
+from probjax.distributions import safe_divide, safe_sqrt
+from probjax.moments._core.nodes import Formula, Node, Resolve, Step, between, elementwise, is_node
+from probjax.moments._core.random import Random, UnsupportedError, combine, covariance, mean_of
+from probjax.moments._rules.extrema import extremum_of
+from probjax.moments._rules.members import of_several
+from probjax.moments._rules.piecewise import Piecewise
+from probjax.moments._rules.quadrature import hermite
+from probjax.moments._rules.sigma_points import offset
+from probjax.moments._rules.unary import Law, fit, fit_node, law_of
 
 
-def affine(node: Node, settle: Settle) -> Random:
+def affine(node: Node, resolve: Resolve) -> Random:
     """Sums, scalings, casts and choices by a certain predicate."""
-    args = [settle(arg) for arg in node.args]
+    args = [resolve(arg) for arg in node.args]
     if node.op == "convert_element_type":
         return args[0]
     if node.op == "stop_gradient":
-        return frozen(args[0])
+        return stopped(args[0])
     slopes: list[Any]
     means = [mean_of(arg) for arg in args]
     match node.op:
@@ -56,46 +49,46 @@ def affine(node: Node, settle: Settle) -> Random:
     return combine(jnp.broadcast_to(mu, node.shape), terms)
 
 
-def frozen(x: Random) -> Random:
+def stopped(x: Random) -> Random:
     """``stop_gradient``: the noise passes, and derivatives of the moments do not."""
     same = combine(x.mu, [(x, None)])
     mu, rest, tracked = lax.stop_gradient((same.mu, same.rest, same.tracked))
     link = dataclasses.replace(same.links[0], spread=lax.stop_gradient, stops=True)
-    return Random(x.ledger, mu, rest, tracked, [link])
+    return Random(x.context, mu, rest, tracked, [link])
 
 
-def join(node: Node, settle: Settle) -> Random:
+def join(node: Node, resolve: Resolve) -> Random:
     """The moments of an operation on values with different roots."""
     met_before = node.pair and node.pair != set(node.roots)  # As in `x * y + x`.
     if met_before and not all(step.is_affine for step in between(node, node.pair or ())):
-        return _of_two(node, settle)
+        return _of_two(node, resolve)
     if node.is_affine:
-        return affine(node, settle)
+        return affine(node, resolve)
     if node.op == "mul":
-        return product(*map(settle, node.args))
+        return product(*map(resolve, node.args))
     if node.op == "div":
         inverse = elementwise(lax.integer_pow_p, node.args[1], y=-1)
-        return product(settle(node.args[0]), settle(inverse))
-    if node.op in ("max", "min") and node.is_float and (best := extremum_of(node, settle)):
+        return product(resolve(node.args[0]), resolve(inverse))
+    if node.op in ("max", "min") and node.is_float and (best := extremum_of(node, resolve)):
         return best
     if node.op == "select_n" and node.args[0].dtype == bool:
         shares_root = any(is_node(x) and x.root is node.args[0].root for x in node.args[1:])
         if not (shares_root and node.pair):
-            return _mixture(node, settle)
+            return _mixture(node, resolve)
     if node.pair:
-        return _of_two(node, settle)
+        return _of_two(node, resolve)
     if not all(parent.is_float for parent in node.parents):
         raise UnsupportedError(f"{node.op} of three uncertain values needs them to be floats")
-    return of_several(node, node.parents, settle)
+    return of_several(node, node.parents, resolve)
 
 
-def curve_of_product(node: Node, settle: Settle) -> Random | None:
+def curve_of_product(node: Node, resolve: Resolve) -> Random | None:
     """A curve of a product, or of a sum of two positive values, which are far from normal."""
     root = node.root
     is_skewed = root.positive if root.is_affine else root.op in ("mul", "div", "select_n")
     return (
-        _of_two(node, settle)
-        if node.curved and is_skewed and root.pair and not root.tangled
+        _of_two(node, resolve)
+        if node.curved and is_skewed and root.pair and not root.coupled
         else None
     )
 
@@ -108,9 +101,9 @@ def product(a: Random, b: Random) -> Random:
     return combine(mu, [(a, b.mu), (b, a.mu)], noise)
 
 
-def _mixture(node: Node, settle: Settle) -> Random:
+def _mixture(node: Node, resolve: Resolve) -> Random:
     """A choice by an uncertain predicate, as in dropout averaged over its masks."""
-    mask, off, on = (settle(arg) for arg in node.args)
+    mask, off, on = (resolve(arg) for arg in node.args)
     p = mask.mu
     # A branch that is never taken may hold anything.
     low, high = jnp.where(p == 1, 0, mean_of(off)), jnp.where(p == 0, 0, mean_of(on))
@@ -127,11 +120,11 @@ def _mixture(node: Node, settle: Settle) -> Random:
     return combine(jnp.broadcast_to(mu, node.shape), terms, p * (1 - p) * gap_var)
 
 
-def _of_two(node: Node, settle: Settle) -> Random:
+def _of_two(node: Node, resolve: Resolve) -> Random:
     """Any function of two values: a chain of one, at each node of a quadrature over the other."""
     roots = sorted(node.root.pair or (), key=lambda root: root.order)
     steps = between(node, roots)
-    values: list[Random] = [settle(root) for root in roots]
+    values: list[Random] = [resolve(root) for root in roots]
     shared = covariance(*values)
 
     def nested(inner: int) -> list[Array]:
@@ -144,9 +137,9 @@ def _of_two(node: Node, settle: Settle) -> Random:
         )
         return [mean, slopes[inner], slopes[1 - inner], noise]
 
-    outlines = [Outline(Formula.of(node, roots)[0], [i]) for i in range(2)]
+    pieces = [Piecewise(Formula.of(node, roots)[0], [i]) for i in range(2)]
     is_normal = [root.dtype != bool for root in roots]
-    is_sharp = [bool(o.switches) or o.degree == math.inf for o in outlines]
+    is_sharp = [bool(o.switches) or o.degree == math.inf for o in pieces]
     if all(is_sharp) and all(is_normal):  # The inner rule copes with kinks: it takes the wider.
         is_wider = values[0].var >= values[1].var
         result = [jnp.where(is_wider, a, b) for a, b in zip(nested(0), nested(1), strict=True)]
@@ -154,9 +147,9 @@ def _of_two(node: Node, settle: Settle) -> Random:
         result = nested(max(range(2), key=lambda i: (is_normal[i], is_sharp[i])))
     mean, *slopes, noise = result
     terms = list(zip(values, slopes, strict=True))
-    if node.root is not node and values[0].ledger.correlated:
+    if node.root is not node and values[0].context.correlated:
         # The product may be used elsewhere too, and its own noise is part of the curve's.
-        inner = settle(node.root)
+        inner = resolve(node.root)
         if inner.residual:
             slope, var = fit_node(node, inner).slope, inner.residual.var
             most = safe_divide(safe_sqrt(noise), safe_sqrt(var))
@@ -176,8 +169,8 @@ def _nested_fit(
         ys = jnp.stack([jnp.zeros(y_mu.shape, bool), jnp.ones(y_mu.shape, bool)])
         weights, offsets = jnp.stack([1 - y_mu, y_mu]), ys - y_mu
     else:
-        outline = Outline(formula, [1])
-        count = 24 if outline.switches else int(min(outline.degree + 1, 24))
+        pieces = Piecewise(formula, [1])
+        count = 24 if pieces.switches else int(min(pieces.degree + 1, 24))
         z, weights = (
             jnp.asarray(part, y_mu.dtype).reshape(-1, *[1] * y_mu.ndim) for part in hermite(count)
         )

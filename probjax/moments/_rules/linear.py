@@ -13,13 +13,10 @@ import numpy as np
 from jax import Array
 
 from probjax._jaxpr import bind
-from probjax.moments._joins import product
-from probjax.moments._movement import labels, moved
-from probjax.moments._random import Link, Random, UnsupportedError, derive, mean_of
-from probjax.moments._sigma_points import average
-
-SUMS = frozenset(["reduce_sum", "cumsum", "reduce_window_sum", "scatter-add"])
-PRODUCTS = frozenset(["dot_general", "conv_general_dilated"])
+from probjax.moments._core.random import Link, Random, UnsupportedError, derive, mean_of
+from probjax.moments._rules.binary import product
+from probjax.moments._rules.movement import labels, moved
+from probjax.moments._rules.sigma_points import average
 
 
 def summation(primitive: Any, args: Sequence[Any], params: Any) -> Random:
@@ -69,7 +66,7 @@ def bilinear(primitive: Any, args: Sequence[Any], params: Any) -> Random:
     if a.tracked is not None and b.tracked is not None:
         mu += jax.vmap(times)(a.loadings(), b.loadings()).sum(0)
     # One product fewer, unless the pullback needs the two parts anyway.
-    is_plain = not a.ledger.correlated and cross is None
+    is_plain = not a.context.correlated and cross is None
     var = times(x**2 + a.var, b.var) + times(a.var, y**2) if is_plain else None
     return derive(mu, links, times(a.var, b.var), var=var, cross=cross)
 

@@ -16,9 +16,10 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from probjax._jaxpr import with_fast_convolutions
-from probjax.moments._random import Link, Random, next_order, safe_divide, total
+from probjax.distributions import safe_divide
+from probjax.moments._core.random import Link, Random, next_order, total
 
-_MAX_ELEMENTS = 2**24  # In the cotangents of one value. More outputs take turns.
+_MAX_ELEMENTS = 2**24  # In the cotangents of one value. More outputs go in chunks.
 
 
 @dataclasses.dataclass(eq=False)
@@ -126,16 +127,20 @@ def covariance_blocks(output: Random, width: int) -> Array:
         own = tape.noise.get(output, jnp.zeros_like(output.mu))
         return own.reshape(-1, width, 1) * jnp.eye(width, dtype=dtype)
     largest = max(entry.mu.size for entry in tape.live if isinstance(entry, Random))
-    turns = -(-(size // width) // max(1, _MAX_ELEMENTS // (largest * width)))
-    rows = -(-(size // width) // turns) * width
+    chunks = -(-(size // width) // max(1, _MAX_ELEMENTS // (largest * width)))
+    rows = -(-(size // width) // chunks) * width
 
     def some(start: Array | int) -> Array:
         basis = jax.nn.one_hot(start + jnp.arange(rows), size, dtype=dtype)
         return tape.pull([basis.reshape(rows, *output.shape)], width)[1]
 
-    starts = rows * np.arange(turns)
-    blocks = some(0) if turns == 1 else jax.lax.map(with_fast_convolutions(some), starts)
+    starts = rows * np.arange(chunks)
+    blocks = some(0) if chunks == 1 else jax.lax.map(with_fast_convolutions(some), starts)
     return blocks.reshape(-1, width, width)[: size // width]
+
+
+def marginal_variance(x: Random) -> Array:
+    return covariance_blocks(x, 1).reshape(x.shape) if x.context.correlated else x.var
 
 
 def no_cotangent(like: Array, rows: int) -> Array:

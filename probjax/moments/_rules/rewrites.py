@@ -9,11 +9,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend import core
 
-from probjax._jaxpr import CALLS, bodies, is_position, opened, scan_parts, variables, walk
-from probjax.moments._draws import has_draws
-from probjax.moments._nodes import ELEMENTWISE, constant, is_node
+from probjax._jaxpr import bodies, internals, is_position, opened, variables, walk
+from probjax.moments._core import ops
+from probjax.moments._core.nodes import constant, is_node
+from probjax.moments._rules.draws import has_draws
 
-SPLITS = {"split", "unstack"}
 _COLLECTIVES: dict[str, Any] = {"psum": jnp.sum, "pmax": jnp.max, "pmin": jnp.min}
 _STRAIGHT = {"add", "sub", "mul", "neg", "convert_element_type"}
 _MAX_UNROLLED = 256  # Equations.
@@ -25,7 +25,7 @@ def rewritten(
 ) -> Callable[..., Any] | None:
     """A function to interpret in place of ``eqn``. Bodies that are simple are written out."""
     name, params = eqn.primitive.name, eqn.params
-    if name in SPLITS:
+    if name in ops.SPLITS:
         return functools.partial(_slices, params["axis"], params.get("sizes"))
     if name in _COLLECTIVES and all(map(is_position, params["axes"])):  # As `vmap` leaves them.
         return lambda *xs: [_COLLECTIVES[name](x, params["axes"]) for x in xs]
@@ -46,7 +46,7 @@ def rewritten(
 def _is_short(scan: Any, args: Sequence[Any]) -> bool:
     length, eqns = scan.params["length"], list(walk(scan.params["jaxpr"]))
     is_straight = all(eqn.primitive.name in _STRAIGHT for eqn in eqns)
-    if not is_straight and any(map(is_node, args[scan_parts(scan)[1] :])):
+    if not is_straight and any(map(is_node, args[internals.scan_parts(scan)[1] :])):
         # Each step that curves a new uncertain value has a quadrature of its own to compile.
         return 0 < length <= _MAX_CURVED_STEPS and length * len(eqns) <= _MAX_UNROLLED
     return 0 < length * len(eqns) <= _MAX_UNROLLED
@@ -77,7 +77,7 @@ def _all_branches(branches: Sequence[Any], index: Array, *operands: Array) -> li
 
 
 def _unrolled(eqn: Any, *args: Array) -> list[Array]:
-    (begin, end), step = scan_parts(eqn), core.jaxpr_as_fun(eqn.params["jaxpr"])
+    (begin, end), step = internals.scan_parts(eqn), core.jaxpr_as_fun(eqn.params["jaxpr"])
     order = slice(None, None, -1 if eqn.params["reverse"] else 1)
     carry, ys = args[begin:end], []
     for i in range(eqn.params["length"])[order]:
@@ -101,14 +101,14 @@ def hoisted(eqn: Any) -> tuple[Any, Any]:
 
     The results of the first are the constants of the second.
     """
-    (body, consts), (begin, end) = opened(eqn.params["jaxpr"]), scan_parts(eqn)
+    body, (begin, end) = opened(eqn.params["jaxpr"])[0], internals.scan_parts(eqn)
     fixed = _following(body.eqns, body.invars[:begin])
     # A curve of constants and of a step's input may be the end of a chain, which is not to be cut.
     uncarried = _following(body.eqns, [*body.invars[:begin], *body.invars[end:]])
     chained: set[Any] = set()
     for inner in reversed(body.eqns):
         name, results = inner.primitive.name, set(inner.outvars)
-        if name in ELEMENTWISE | CALLS and results <= uncarried.keys():
+        if name in ops.ELEMENTWISE | internals.CALLS and results <= uncarried.keys():
             is_curve = name not in _STRAIGHT and not results <= fixed.keys()
             if is_curve or results & chained:
                 chained.update(variables(inner.invars))
@@ -119,9 +119,4 @@ def hoisted(eqn: Any) -> tuple[Any, Any]:
     before = [inner for inner in body.eqns if any(v in fixed for v in inner.outvars)]
     rest = [inner for inner in body.eqns if not any(v in fixed for v in inner.outvars)]
     used = {*variables(body.outvars), *(v for inner in rest for v in variables(inner.invars))}
-    passed, info = [v for v in fixed if v in used], body.debug_info.with_unknown_names()
-    first = core.Jaxpr([], body.invars[:begin], passed, before, debug_info=info)
-    invars = [*passed, *body.invars[begin:]]
-    second = core.Jaxpr(body.constvars, invars, body.outvars, rest, body.effects, info)
-    params = eqn.params | {"jaxpr": core.ClosedJaxpr(second, consts)}
-    return first, eqn.replace(invars=[*passed, *eqn.invars[begin:]], params=params)
+    return internals.split_scan(eqn, before, [v for v in fixed if v in used], rest)

@@ -2,7 +2,7 @@
 
 A rule replaces an operation by its mean, its expected slope in each argument (a ``Link``) and
 independent noise for what the slopes leave out. So all values are linear in independent sources.
-Variances go forward along the links as if elements were independent; ``_pullback`` goes backward
+Variances go forward along the links as if elements were independent; ``pullback`` goes backward
 along them, and is exact.
 """
 
@@ -18,7 +18,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax._checks import Shape, wide_dtype
-from probjax.distributions import divide
+from probjax._pytree import Pytree
+from probjax.distributions import safe_sqrt
 
 Map: TypeAlias = Callable[[Array], Array]
 
@@ -31,19 +32,30 @@ MAX_RANK = 4
 next_order = itertools.count().__next__
 
 
+class MeanAndVariance(Pytree):
+    """What goes into a propagation. A ``var`` of ``None`` means certain."""
+
+    mu: Array
+    var: Array | None
+
+
+def has_moments(x: Any) -> bool:
+    return isinstance(x, MeanAndVariance)
+
+
 class UnsupportedError(NotImplementedError):
     """A rule cannot give the moments. The interpreter adds the primitive and the user's line."""
 
 
 @dataclasses.dataclass
-class Ledger:
+class Context:
     """What all the values of one propagation share.
 
     Attributes:
         correlated: Whether the links will be pulled back.
         capacity: How many scalar sources may be tracked forward, each in a column of its own.
         columns: How many are.
-        probes: What ``_contrasts`` has worked out for each value.
+        probes: What ``contrast_variance`` has worked out for each value.
     """
 
     correlated: bool
@@ -85,7 +97,7 @@ class Random:
         block: The loop or branch that this is a result of, in place of links.
     """
 
-    ledger: Ledger
+    context: Context
     mu: Array
     rest: Array
     tracked: Array | None = None
@@ -105,7 +117,7 @@ class Random:
         self.is_convolved: bool = any(k.slides or k.parent.is_convolved for k in self.links)
         self.source_var: Array | None = None
         self.residual: Random | None = None  # The source of the noise that its rule added.
-        self.bend: Any = None  # The first nonlinear function of this value, kept by `_chains`.
+        self.first_curve: Any = None  # The first nonlinear function of it, kept by `chain`.
 
     @property
     def shape(self) -> Shape:
@@ -113,23 +125,23 @@ class Random:
 
     def loadings(self) -> Array:
         """``tracked``, with a column for every source so far."""
-        columns = self.ledger.columns
+        columns = self.context.columns
         if self.tracked is None:
             return jnp.zeros((columns, *self.shape), self.mu.dtype)
         return jnp.pad(self.tracked, [(0, columns - len(self.tracked))] + [(0, 0)] * self.mu.ndim)
 
 
-def source(ledger: Ledger, mu: Array, var: Array, *, track: bool = True) -> Random:
+def source(context: Context, mu: Array, var: Array, *, track: bool = True) -> Random:
     """Noise that is independent of all else, element by element."""
     var = jnp.broadcast_to(var, mu.shape)
-    if track and ledger.capacity and 0 < mu.size <= ledger.capacity - ledger.columns:
-        basis = jnp.eye(ledger.columns + mu.size, mu.size, -ledger.columns, mu.dtype)
-        ledger.columns += mu.size
+    if track and context.capacity and 0 < mu.size <= context.capacity - context.columns:
+        basis = jnp.eye(context.columns + mu.size, mu.size, -context.columns, mu.dtype)
+        context.columns += mu.size
         scale = safe_sqrt(var)
         rest = jnp.where(scale == 0, var, 0)  # Has the derivative that a scale of 0 lacks.
-        new = Random(ledger, mu, rest, basis.reshape(-1, *mu.shape) * scale)
+        new = Random(context, mu, rest, basis.reshape(-1, *mu.shape) * scale)
     else:
-        new = Random(ledger, mu, var)
+        new = Random(context, mu, var)
     new.source_var = var
     return new
 
@@ -148,15 +160,15 @@ def derive(
         var: The whole variance for independent arguments, if the rule has a cheaper way to it.
         cross: What the correlation between the links adds to ``rest``.
     """
-    ledger = links[0].parent.ledger
-    residual = None if noise is None else source(ledger, jnp.zeros_like(mu), noise)
+    context = links[0].parent.context
+    residual = None if noise is None else source(context, jnp.zeros_like(mu), noise)
     if residual:
         links = [*links, scaled(residual, None, mu.shape)]
     pushed = [jax.vmap(k.push)(k.parent.loadings()) for k in links if k.parent.tracked is not None]
     if var is None or pushed:
         var = total(link.spread(link.parent.rest) for link in links)
         var = var if cross is None else jnp.maximum(var + cross, 0)
-    new = Random(ledger, mu, var, total(pushed) if pushed else None, links)
+    new = Random(context, mu, var, total(pushed) if pushed else None, links)
     new.residual = residual
     return new
 
@@ -240,13 +252,3 @@ def widened(x: Any) -> Any:
 
 def total(parts: Iterable[Array]) -> Array:
     return functools.reduce(operator.add, parts)
-
-
-def safe_sqrt(x: Array) -> Array:
-    """The square root, with slope 0 at 0."""
-    return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
-
-
-def safe_divide(x: Any, y: Any) -> Array:
-    """``x / y``, and 0 where ``y`` is."""
-    return jnp.where(y == 0, 0, divide(x, jnp.where(y == 0, 1, y)))

@@ -10,23 +10,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from probjax.moments._closed_forms import hinge
-from probjax.moments._contrasts import contrast_variance
-from probjax.moments._members import of_members, of_several, stacked, weighted
-from probjax.moments._movement import moved
-from probjax.moments._nodes import Formula, Node, Settle, is_node
-from probjax.moments._random import (
-    Random,
-    combine,
-    covariance,
-    mean_of,
-    safe_sqrt,
+from probjax.distributions import safe_sqrt
+from probjax.moments._core.nodes import Formula, Node, Resolve, is_node
+from probjax.moments._core.random import Random, combine, covariance, mean_of
+from probjax.moments._rules.closed_forms import hinge
+from probjax.moments._rules.members import (
+    contrast_variance,
+    of_members,
+    of_several,
+    stacked,
+    weighted,
 )
+from probjax.moments._rules.movement import moved
 
 _REACH = 4.5  # Standard deviations beyond which a value has no say in the maximum.
 
 
-def extremum_of(node: Node, settle: Settle) -> Random | None:
+def extremum_of(node: Node, resolve: Resolve) -> Random | None:
     """Nested ``maximum``s as one. ``None`` for two that are far from normal."""
     members: list[Any] = []
     pending = [node]
@@ -39,11 +39,11 @@ def extremum_of(node: Node, settle: Settle) -> Random | None:
     sign = 1 if node.op == "max" else -1
     is_normal = not any(is_node(member) and member.curved for member in members)
     if len(members) == 2:
-        return _of_two(*map(settle, members), sign=sign) if is_normal else None
+        return _of_two(*map(resolve, members), sign=sign) if is_normal else None
     roots = list(dict.fromkeys(member.root for member in members if is_node(member)))
     if not is_normal and all(root.is_float for root in roots):
-        return of_several(node, roots, settle)
-    return _largest(stacked([*map(settle, members)], node.shape), sign)
+        return of_several(node, roots, resolve)
+    return _largest(stacked([*map(resolve, members)], node.shape), sign)
 
 
 def _of_two(a: Random, b: Random, *, sign: int) -> Random:
@@ -57,7 +57,7 @@ def _of_two(a: Random, b: Random, *, sign: int) -> Random:
     return combine(mu, [(a, chance), (b, 1 - chance)], extra.noise)
 
 
-def reduction(op: str, operand: Node, params: Any, settle: Settle) -> Random:
+def reduction(op: str, operand: Node, params: Any, resolve: Resolve) -> Random:
     """``reduce_max``, ``reduce_window_max``, ``reduce_or`` and their opposites."""
     kind = "max" if op.endswith(("max", "or")) else "min"
     sign = 1 if kind == "max" else -1
@@ -67,7 +67,7 @@ def reduction(op: str, operand: Node, params: Any, settle: Settle) -> Random:
         return _rows(x, params["axes"]) if "axes" in params else _windows(x, fill, params)
 
     if operand.dtype == bool:
-        return _unanimous(moved(members, [settle(operand), float(sign < 0)]), sign)
+        return _all_or_any(moved(members, [resolve(operand), float(sign < 0)]), sign)
     inner, bounds = operand, []
     if operand.op == kind and len(operand.parents) == 1:
         others = [arg for arg in operand.args if not is_node(arg)]
@@ -76,11 +76,11 @@ def reduction(op: str, operand: Node, params: Any, settle: Settle) -> Random:
     if inner.curved and inner.root.is_float:
         formula, operands = Formula.of(operand, [operand.root])
         # Any finite value will do for padding, which is masked after the curve.
-        x = moved(members, [settle(operand.root), 1.0])
+        x = moved(members, [resolve(operand.root), 1.0])
         operands = [members(a, 1) if np.ndim(a) else a for a in operands]
         best = _largest_after if sign > 0 else _smallest_after
         return of_members(best, formula, x, (members(True, False), operands))
-    x = moved(members, [settle(inner), -sign * math.inf])
+    x = moved(members, [resolve(inner), -sign * math.inf])
     for bound in bounds:
         row = jnp.full((1, *x.shape[1:]), mean_of(bound))
         x = moved(lambda *parts: jnp.concatenate(parts), [x, row])
@@ -95,7 +95,7 @@ def _largest_after(curve: Formula, x: Array, extras: Any, sign: int = 1) -> Arra
 _smallest_after = functools.partial(_largest_after, sign=-1)
 
 
-def _unanimous(members: Random, sign: int) -> Random:
+def _all_or_any(members: Random, sign: int) -> Random:
     """``all`` of independent booleans; or ``any``, which fails if they all do."""
     each = 1 - members.mu if sign > 0 else members.mu
     chance, pull = jax.vjp(lambda p: p.prod(0), each)

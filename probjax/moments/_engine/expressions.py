@@ -1,8 +1,8 @@
-"""Builds expressions in one spelling, and picks the rule that settles each."""
+"""Builds expressions in one spelling, and picks the rule that resolves each."""
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,31 +11,21 @@ from jax import lax
 
 from probjax._checks import Shape
 from probjax._jaxpr import bind
-from probjax.moments import _extrema
-from probjax.moments._chains import chain
-from probjax.moments._joins import affine, curve_of_product, join
-from probjax.moments._linear import summation
-from probjax.moments._movement import MOVEMENTS, movement
-from probjax.moments._nodes import (
-    ALONG,
-    COMPARISONS,
-    ELEMENTWISE,
-    LAYOUTS,
-    REDUCTIONS,
-    Formula,
-    Node,
-    between,
-    constant,
-    is_node,
-)
-from probjax.moments._patterns import centring, recognised
-from probjax.moments._random import Random, UnsupportedError
-from probjax.moments._regions import by_sigma_points, region
+from probjax.moments._core import ops
+from probjax.moments._core.nodes import Formula, Node, between, constant, elementwise, is_node
+from probjax.moments._core.random import Random, UnsupportedError
+from probjax.moments._rules.binary import affine, curve_of_product, join
+from probjax.moments._rules.coupled import by_sigma_points, region
+from probjax.moments._rules.extrema import reduction
+from probjax.moments._rules.linear import summation
+from probjax.moments._rules.movement import movement
+from probjax.moments._rules.patterns import centring, recognised
+from probjax.moments._rules.unary import chain
 
-_MAX_DEPTH = 64  # Settling recurses, so it is not put off for longer.
+_MAX_DEPTH = 64  # Resolving recurses, so it is not put off for longer.
 
 
-def settle(x: Any) -> Any:
+def resolve(x: Any) -> Any:
     """The moments of a node, found once. A certain array is returned as it is."""
     if not is_node(x):
         return x
@@ -46,39 +36,39 @@ def settle(x: Any) -> Any:
 
 def _moments(node: Node) -> Random:
     if node.rule:
-        return node.rule(settle)
-    if node.op in MOVEMENTS:
-        return movement(node.primitive, list(map(settle, node.args)), node.params)
+        return node.rule(resolve)
+    if node.op in ops.MOVEMENTS:
+        return movement(node.primitive, list(map(resolve, node.args)), node.params)
     if node.is_affine and sum(map(is_node, node.args)) == 1:
-        return affine(node, settle)
-    if node.tangled and (result := centring(node, settle) or region(node, settle)):
+        return affine(node, resolve)
+    if node.coupled and (result := centring(node, resolve) or region(node, resolve)):
         return result
     if node.op == "reduce_sum":
-        return summation(node.primitive, [settle(node.args[0])], node.params)
-    if node.op == "reduce_prod" or node.op in ALONG:
-        return by_sigma_points(node, node.args[0], settle)
-    if node.op in REDUCTIONS:
-        return _extrema.reduction(node.op, node.args[0], node.params, settle)
+        return summation(node.primitive, [resolve(node.args[0])], node.params)
+    if node.op == "reduce_prod" or node.op in ops.ALONG:
+        return by_sigma_points(node, node.args[0], resolve)
+    if node.op in ops.REDUCTIONS:
+        return reduction(node.op, node.args[0], node.params, resolve)
     if node.root is node:
-        return join(node, settle)
-    return curve_of_product(node, settle) or chain(node, settle)
+        return join(node, resolve)
+    return curve_of_product(node, resolve) or chain(node, resolve)
 
 
-def foregone(test: Any) -> Any:
+def known_outcome(test: Any) -> Any:
     """The outcome of a test that noise cannot change, as in checks of arguments; else ``None``."""
     if not is_node(test):
         return test
-    if test.op in ("and", "or", "not") or test.op in LAYOUTS:
-        args = list(map(foregone, test.args))
+    if test.op in ("and", "or", "not") or test.op in ops.LAYOUTS:
+        args = list(map(known_outcome, test.args))
         is_known = all(arg is not None for arg in args)
         return bind(test.primitive, args, test.params)[0] if is_known else None
-    if test.op not in COMPARISONS | {"eq", "ne", "is_finite"} or len(test.parents) != 1:
+    if test.op not in ops.COMPARISONS | {"eq", "ne", "is_finite"} or len(test.parents) != 1:
         return None
     x, bound = test.parents[0], constant(test.args[-1], 1)
     is_sign = test.op in ("ge", "lt") and bound == 0 and x.positive
     if x.is_float and (all(arg is x for arg in test.args) or math.isinf(bound) or is_sign):
         formula, operands = Formula.of(test, [x])
-        return formula(settle(x).mu, *operands)
+        return formula(resolve(x).mu, *operands)
     return None
 
 
@@ -94,62 +84,51 @@ class Builder:
 
     made: dict[Any, Node] = dataclasses.field(default_factory=dict)
 
-    def node(
-        self,
-        primitive: Any,
-        args: Sequence[Any],
-        params: Mapping[str, Any],
-        shape: Shape,
-        dtype: Any,
-    ) -> Node:
-        op, first = primitive.name, args[0]
-        if _changes_nothing(op, args, params, shape, dtype):
-            return first
-        if (op == "integer_pow" and params["y"] == 2) or (op == "mul" and first is args[1]):
-            primitive, args, params = lax.square_p, [first], {}
+    def node(self, written: Node) -> Node:
+        """The node to use for an operation as the jaxpr has it."""
+        op, args, params = written.op, written.args, written.params
+        if _changes_nothing(written):
+            return args[0]
+        if (op == "integer_pow" and params["y"] == 2) or (op == "mul" and args[0] is args[1]):
+            return self.node(Node(written.shape, written.dtype, lax.square_p, args[:1]))
         if op == "clamp":
-            low, x, high = map(self.sunk, args)
+            low, x, high = map(self.commuted, args)
             return self._apply(lax.min_p, self._apply(lax.max_p, x, low), high)
-        written = Node(shape, dtype, primitive, args, params)
-        if op in ("reduce_max", "reduce_min") or (op in ELEMENTWISE and not written.is_affine):
-            sunk = [self.sunk(arg) for arg in args]
-            if op != "mul" or len({arg.root for arg in sunk}) == 1:
-                args = sunk
-        regrouped = self._regrouped(primitive, args, dtype) if op in ELEMENTWISE else None
-        return regrouped or self._made(primitive, args, params, shape, dtype)
+        if op in ("reduce_max", "reduce_min") or (op in ops.ELEMENTWISE and not written.is_affine):
+            commuted = [self.commuted(arg) for arg in args]
+            if op != "mul" or len({arg.root for arg in commuted}) == 1:
+                args = commuted
+        node = Node(written.shape, written.dtype, written.primitive, args, params)
+        return self._regrouped(node) or self._made(node)
 
-    def _made(
-        self,
-        primitive: Any,
-        args: Sequence[Any],
-        params: Mapping[str, Any],
-        shape: Shape,
-        dtype: Any,
-    ) -> Node:
-        key = primitive, tuple(map(identity, args)), tuple(params.items()), shape
+    def _made(self, node: Node) -> Node:
+        key = (
+            node.primitive,
+            tuple(map(identity, node.args)),
+            tuple(node.params.items()),
+            node.shape,
+        )
         if key not in self.made:
-            node = Node(shape, dtype, primitive, args, params)
-            if node.needs_whole_numbers and not node.tangled:
+            if node.needs_whole_numbers and not node.coupled:
                 raise UnsupportedError("its argument is an uncertain integer")
             # The node keeps its arguments, and so their ids, alive.
             self.made[key, "as written"], self.made[key] = node, recognised(node)
             if node.depth > _MAX_DEPTH:
-                settle(self.made[key])
+                resolve(self.made[key])
         return self.made[key]
 
     def _apply(self, primitive: Any, *args: Any, dtype: Any = None) -> Any:
         if not any(map(is_node, args)):
             return bind(primitive, args, {})[0]
-        shape = jnp.broadcast_shapes(*(a.shape if is_node(a) else np.shape(a) for a in args))
-        dtype = next(filter(is_node, args)).dtype if dtype is None else dtype
-        return self._made(primitive, args, {}, shape, dtype)
+        return self._made(elementwise(primitive, *args, dtype=dtype))
 
-    def _regrouped(self, primitive: Any, args: Sequence[Any], dtype: Any) -> Node | None:
+    def _regrouped(self, node: Node) -> Node | None:
+        primitive, args = node.primitive, node.args
         if len(args) != 2 or not all(is_node(arg) and arg.is_float for arg in args):
             return None
-        if primitive.name in COMPARISONS and args[0].root is not args[1].root:
+        if primitive.name in ops.COMPARISONS and args[0].root is not args[1].root:
             gap = self._apply(lax.sub_p, *args)
-            return self._apply(primitive, gap, np.float32(0), dtype=dtype)
+            return self._apply(primitive, gap, np.float32(0), dtype=node.dtype)
         # Flax normalises as `(x - mean) * (rsqrt(var) * scale)`: the first two belong together.
         x, rest = args
         if primitive.name == rest.op == "mul":
@@ -159,24 +138,26 @@ class Builder:
                 return self._apply(primitive, self._apply(primitive, x, statistic), scale)
         return None
 
-    def sunk(self, x: Any) -> Any:
+    def commuted(self, x: Any) -> Any:
         """``move(f(root))`` as ``f(move(root))``, so that a chain goes on after it."""
-        if not is_node(x) or x.curved or x.root.op not in MOVEMENTS:
+        if not is_node(x) or x.curved or x.root.op not in ops.MOVEMENTS:
             return x
-        if (key := (x, "sunk")) not in self.made:
+        if (key := (x, "commuted")) not in self.made:
             if x.root is x:
                 self.made[key] = self._moved_first(x)
             else:
-                root = self.sunk(x.root)
+                root = self.commuted(x.root)
                 self.made[key] = x if root is x.root else self._redone(x, root, lambda a: a)
         return self.made[key]
 
     def _moved_first(self, x: Node) -> Node:
-        inner, *others = self.sunk(x.args[0]), *x.args[1:]
+        inner, *others = self.commuted(x.args[0]), *x.args[1:]
         if not is_node(inner) or not inner.curved or inner.pooled or any(map(is_node, others)):
             return x
         fill = others[0] if x.op == "pad" else x.params.get("fill_value")
-        is_selection = MOVEMENTS[x.op] == slice(1) and math.prod(x.shape) <= math.prod(inner.shape)
+        is_selection = ops.MOVEMENTS[x.op] == slice(1) and math.prod(x.shape) <= math.prod(
+            inner.shape
+        )
         if inner.root.shape != inner.shape or not (is_selection or x.op == "pad"):
             return x
 
@@ -189,12 +170,12 @@ class Builder:
         def move(operand: Any, value: int = 1) -> Any:
             return bind(x.primitive, *filled(jnp.broadcast_to(operand, inner.shape), value))[0]
 
-        root = self._made(x.primitive, *filled(inner.root, 1), x.shape, inner.root.dtype)
+        root = self._made(Node(x.shape, inner.root.dtype, x.primitive, *filled(inner.root, 1)))
         top = self._redone(inner, root, lambda a: move(a) if np.ndim(a) else a, x.shape)
         if fill is None:
             return top
         cases = [move(True, 0), jnp.asarray(fill, x.dtype), top]
-        return self._made(lax.select_n_p, cases, {}, x.shape, x.dtype)
+        return self._made(Node(x.shape, x.dtype, lax.select_n_p, cases))
 
     def _redone(
         self, top: Node, root: Node, change: Callable[[Any], Any], shape: Shape | None = None
@@ -204,19 +185,18 @@ class Builder:
         for step in between(top, [top.root]):
             args = [new[arg] if is_node(arg) else change(arg) for arg in step.args]
             size = step.shape if shape is None else shape
-            new[step] = self._made(step.primitive, args, step.params, size, step.dtype)
+            new[step] = self._made(Node(size, step.dtype, step.primitive, args, step.params))
         return new[top]
 
 
-def _changes_nothing(
-    op: str, args: Sequence[Any], params: Mapping[str, Any], shape: Shape, dtype: Any
-) -> bool:
-    if not is_node(args[0]) or args[0].shape != shape:
+def _changes_nothing(node: Node) -> bool:
+    op, first = node.op, node.args[0]
+    if not is_node(first) or first.shape != node.shape:
         return False
     if op == "convert_element_type":  # Moments are computed in float32 or wider in any case.
-        return args[0].dtype == dtype or (args[0].is_float and jnp.issubdtype(dtype, jnp.floating))
+        return first.dtype == node.dtype or (first.is_float and node.is_float)
     if op in ("add", "sub"):
-        return constant(args[1]) == 0
+        return constant(node.args[1]) == 0
     if op == "reshape":
-        return params["dimensions"] is None
+        return node.params["dimensions"] is None
     return op in ("broadcast_in_dim", "reduce_precision", "slice")

@@ -16,34 +16,34 @@ import numpy as np
 from jax import Array, lax
 
 from probjax._checks import Shape
-from probjax.moments._chains import law_of
-from probjax.moments._nodes import (
-    ALONG,
-    COMPARISONS,
-    ELEMENTWISE,
-    LAYOUTS,
-    REDUCTIONS,
-    SELECTIONS,
-    Formula,
-    Node,
-    Settle,
-    between,
-)
-from probjax.moments._random import Link, Map, Random, derive, safe_divide, safe_sqrt
-from probjax.moments._sigma_points import average, offset, sigma_points
+from probjax.distributions import safe_divide, safe_sqrt
+from probjax.moments._core import ops
+from probjax.moments._core.nodes import Formula, Node, Resolve, between
+from probjax.moments._core.random import Link, Map, Random, derive
+from probjax.moments._rules.sigma_points import average, offset, sigma_points
+from probjax.moments._rules.unary import law_of
 
-_JUMPS = COMPARISONS | {"eq", "ne", "sign", "floor", "ceil", "round", "rem", "convert_element_type"}
+_JUMPS = ops.COMPARISONS | {
+    "eq",
+    "ne",
+    "sign",
+    "floor",
+    "ceil",
+    "round",
+    "rem",
+    "convert_element_type",
+}
 _POINTS, _MORE_POINTS = 128, 1024
 _Sources: TypeAlias = list[frozenset[int]]  # For each axis, the entry's axes that it runs along.
 
 
-def region(node: Node, settle: Settle) -> Random | None:
+def region(node: Node, resolve: Resolve) -> Random | None:
     """``None`` if the steps are better taken one by one."""
     start = entry(node)
     steps = between(node, [start])
     if not start.is_float or _is_separable(start, steps):
         return None
-    return by_sigma_points(node, start, settle)
+    return by_sigma_points(node, start, resolve)
 
 
 def _is_separable(start: Node, steps: Sequence[Node]) -> bool:
@@ -53,22 +53,22 @@ def _is_separable(start: Node, steps: Sequence[Node]) -> bool:
         return math.prod(start.shape[axis] for axis in _mixed_axes(start, between(last, [start])))
 
     def is_linear(last: Node) -> bool:
-        moves = LAYOUTS | SELECTIONS | {"reduce_sum"}
+        moves = ops.LAYOUTS | ops.SELECTIONS | {"reduce_sum"}
         return all(step.is_affine or step.op in moves for step in between(last, [start]))
 
     node, size = steps[-1], length(steps[-1])
     if size <= _POINTS // 2 or node.needs_whole_numbers:
         return False
-    meetings = [s for s in steps if s.tangled and s.op in ELEMENTWISE and s.root is s]
+    meetings = [s for s in steps if s.coupled and s.op in ops.ELEMENTWISE and s.root is s]
     if not meetings or is_linear(last := meetings[-1]) or length(last) < size:
         return True
     # Two parts of one result, as in a gate, are all but independent.
-    return all(root.op in SELECTIONS and root.pooled for root in last.roots)
+    return all(root.op in ops.SELECTIONS and root.pooled for root in last.roots)
 
 
-def by_sigma_points(node: Node, start: Node, settle: Settle) -> Random:
+def by_sigma_points(node: Node, start: Node, resolve: Resolve) -> Random:
     """``node`` as a function of ``start``, with the same points for each of its rows."""
-    (f, operands), x = Formula.of(node, [start]), settle(start)
+    (f, operands), x = Formula.of(node, [start]), resolve(start)
     steps = between(node, [start])
     axes, lognormal = _mixed_axes(start, steps), law_of(start, steps) == "lognormal"
     row = tuple(size if axis in axes else 1 for axis, size in enumerate(x.shape))
@@ -79,7 +79,7 @@ def by_sigma_points(node: Node, start: Node, settle: Settle) -> Random:
 
     push: Map = functools.partial(_push, f, row, lognormal, x.mu, x.var, operands)
     var = explained + noise
-    if x.ledger.correlated and any(step.op in _JUMPS for step in f.steps):
+    if x.context.correlated and any(step.op in _JUMPS for step in f.steps):
         # A derivative does not see jumps, so what they explain has to count as noise.
         points = sigma_points(min(_POINTS, 16 * -(-math.prod(row) // 8)), row, mean.dtype)
         explained = lax.map(lambda z: push(safe_sqrt(x.var) * z) ** 2, points[::2]).mean(0)
@@ -142,14 +142,14 @@ def _push(
 
 
 def entry(node: Node) -> Node:
-    """The last value before the tangle that every path goes through, and before its curves."""
+    """The last value before the coupling that every path goes through, and before its curves."""
     frontier, has_reduced = {node}, False
     while True:
         latest = max(frontier, key=lambda n: n.order)
-        hides_curve = latest.root.op in LAYOUTS and latest.root.bent
-        if len(frontier) == 1 and has_reduced and not (latest.tangled or hides_curve):
+        hides_curve = latest.root.op in ops.LAYOUTS and latest.root.has_curve
+        if len(frontier) == 1 and has_reduced and not (latest.coupled or hides_curve):
             return latest.root
-        has_reduced |= latest.op in REDUCTIONS or latest.op in ALONG
+        has_reduced |= latest.op in ops.REDUCTIONS or latest.op in ops.ALONG
         frontier = (frontier - {latest}) | set(latest.parents)
 
 
@@ -179,9 +179,9 @@ def _mixed_axes(start: Node, steps: Sequence[Node]) -> set[int]:
 def _places(node: Node, parent: Node) -> dict[int, int]:
     """For each axis of ``parent`` that an operation does not mix, its place in the result."""
     axes, params = range(len(parent.shape)), node.params
-    if node.op in ELEMENTWISE or node.op == "reshape":
+    if node.op in ops.ELEMENTWISE or node.op == "reshape":
         return {axis: axis for axis in axes} if params.get("dimensions") is None else {}
-    if node.op in REDUCTIONS or node.op == "squeeze":
+    if node.op in ops.REDUCTIONS or node.op == "squeeze":
         gone = params.get("axes", params.get("dimensions"))
         return {axis: place for place, axis in enumerate(a for a in axes if a not in gone)}
     if node.op == "transpose":
@@ -200,8 +200,8 @@ def _places(node: Node, parent: Node) -> dict[int, int]:
         return {}
     touched = {a for a, widths in enumerate(params.get("padding_config", ())) if any(widths)}
     touched.update(params.get("dimensions", ()))
-    if node.op in ALONG:
-        touched.add(params.get(ALONG[node.op], -1) % len(axes))
+    if node.op in ops.ALONG:
+        touched.add(params.get(ops.ALONG[node.op], -1) % len(axes))
     return {a: a for a in axes if a not in touched and parent.shape[a] == node.shape[a]}
 
 

@@ -1,4 +1,4 @@
-"""Rules that users add."""
+"""Finds the calls that users have registered rules for, and applies those."""
 
 import ast
 import functools
@@ -6,84 +6,43 @@ import inspect
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from probjax._checks import check_callable, is_traced
-from probjax._jaxpr import bodies, opened, origin
-from probjax.moments._fallback import slopes
-from probjax.moments._muvar import MuVar
-from probjax.moments._random import Random, UnsupportedError, derive, total, widened
-
-_Rule = TypeVar("_Rule", bound=Callable[..., Any])
+from probjax._checks import is_traced
+from probjax._jaxpr import bodies, internals, opened
+from probjax.moments._core.random import (
+    MeanAndVariance,
+    Random,
+    UnsupportedError,
+    derive,
+    has_moments,
+    total,
+    widened,
+)
+from probjax.moments._rules.fallback import slopes
 
 _PATH = re.compile(r"\w+(\[(\d+|'[^']*')\])*")
 _MAX_TRIALS = 64  # Ways in which a call may have been mapped.
 
-_rules: dict[Any, Callable[..., Any]] = {}
-
-
-def register_rule(target: Any, *, replace: bool = False) -> Callable[[_Rule], _Rule]:
-    """A decorator that tells ``propagate`` the moments of a primitive or of a function.
-
-    The rule is called as the function is, with a ``MuVar`` for each uncertain array, or gets a
-    primitive's parameters as keywords. It returns a ``MuVar`` for each result. Correlated mode
-    takes the slopes from the derivative of the rule's mean, which for normal arguments is the
-    expected slope.
-
-    >>> from probjax.moments import propagate
-    >>> cube = jax.jit(lambda x: x**3)
-    >>> @register_rule(cube)
-    ... def _(x):
-    ...     return MuVar(x.mu**3, 9 * x.mu**4 * x.var)  # First order only.
-    >>> propagate(lambda x: cube(x) + 1)(MuVar(1.0, 0.5))
-    MuVar(mu=2.0, var=4.5)
-
-    Args:
-        target: A primitive, or a function of arrays under ``jax.jit``, ``jax.custom_jvp`` or
-            ``jax.custom_vjp``. A plain function leaves no mark in a jaxpr, nor does a static
-            argument: a call with one raises.
-        replace: Whether to override a rule that exists, built in or registered.
-    """
-    from probjax.moments._interpreter import has_rule  # It is built on this module.
-
-    is_primitive = isinstance(target, core.Primitive)
-    if not is_primitive and not isinstance(
-        target, jax.stages.Wrapped | jax.custom_jvp | jax.custom_vjp
-    ):
-        raise TypeError(
-            "register_rule: target must be a primitive, or a function under jax.jit, custom_jvp or "
-            f"custom_vjp, so that its calls can be found, got {target!r}. Decorate it with jax.jit"
-        )
-
-    def refuse_duplicate() -> None:
-        if not replace and (target in _rules or (is_primitive and has_rule(target))):
-            raise ValueError(f"register_rule: {_name(target)} has a rule already; see replace=True")
-
-    def register(rule: _Rule) -> _Rule:
-        check_callable("register_rule: the rule", rule)
-        refuse_duplicate()
-        _rules[target] = rule
-        return rule
-
-    refuse_duplicate()
-    return register
+# By primitive or function. They take and return a `MeanAndVariance` for each uncertain array.
+USER_RULES: dict[Any, Callable[..., Any]] = {}
 
 
 def registered(eqn: Any) -> Callable[..., Any] | None:
     """The user's rule for an equation, as a function of its arguments."""
-    if (rule := _rules.get(eqn.primitive)) is not None:
+    if (rule := USER_RULES.get(eqn.primitive)) is not None:
         return lambda *args: rule(*args, **eqn.params)
-    functions = (target for target in _rules if not isinstance(target, core.Primitive))
+    functions = (target for target in USER_RULES if not isinstance(target, core.Primitive))
     found = (_adapted(eqn, target) for target in functions if _has_source(eqn, target))
     return next(filter(None, found), None)
 
 
-def _name(target: Any) -> str:
+def name_of(target: Any) -> str:
     return target.name if isinstance(target, core.Primitive) else getattr(target, "__name__", "f")
 
 
@@ -96,8 +55,8 @@ def _function(target: Any) -> Any:
 def _has_source(eqn: Any, target: Any) -> bool:
     called, f = bodies(eqn), _function(target)
     if len(called) != 1 or not hasattr(f, "__code__"):
-        return len(called) == 1 and eqn.params.get("name") == _name(target)
-    return origin(called[0]).endswith(f" at {f.__code__.co_filename}:{f.__code__.co_firstlineno}")
+        return len(called) == 1 and internals.call_name(eqn) == name_of(target)
+    return internals.is_trace_of(called[0], f)
 
 
 def _adapted(eqn: Any, target: Any) -> Callable[..., Any] | None:
@@ -110,7 +69,7 @@ def _adapted(eqn: Any, target: Any) -> Callable[..., Any] | None:
 
     def called(f: Callable[..., Any], maps: Sequence[Any]) -> Callable[..., Any]:
         def flat(*leaves: Any) -> Any:
-            bound = _bound(target, opened(body)[0].debug_info.arg_names or (), leaves)
+            bound = _bound(target, internals.argument_paths(body), leaves)
             return f(*bound.args, **bound.kwargs) if bound else f(*leaves)
 
         return functools.reduce(jax.vmap, reversed(maps), flat)
@@ -123,15 +82,15 @@ def _adapted(eqn: Any, target: Any) -> Callable[..., Any] | None:
             continue
         is_callable = True
         if len(traced) == 1 and any(_is_same(found, body) for found in bodies(traced[0])):
-            return called(_rules[target], maps)
-    f, is_transformed = _function(target), "(" in str(eqn.source_info.name_stack)
+            return called(USER_RULES[target], maps)
+    f, is_transformed = _function(target), "(" in internals.scopes(eqn)
     has_twins = getattr(f, "__closure__", None) or f is not inspect.unwrap(target)
-    if is_callable and not is_transformed and (has_twins or _name(target) == "<lambda>"):
+    if is_callable and not is_transformed and (has_twins or name_of(target) == "<lambda>"):
         return None
     raise UnsupportedError(
-        f"the rule for {_name(target)} cannot be given this call's arguments. They must be arrays, "
-        "or dicts and sequences of them, with none static, and the only transformation around the "
-        "call may be vmap over leading axes"
+        f"the rule for {name_of(target)} cannot be given this call's arguments. They must be "
+        "arrays, or dicts and sequences of them, with none static, and the only transformation "
+        "around the call may be vmap over leading axes"
     )
 
 
@@ -176,23 +135,23 @@ def _is_same(a: Any, b: Any) -> bool:
 def apply_rule(rule: Callable[..., Any], eqn: Any, args: Sequence[Any]) -> list[Any]:
     def results(*means: Any) -> list[Any]:
         pairs = zip(args, means, strict=True)
-        given = (MuVar._of(mu, x.var) if isinstance(x, Random) else x for x, mu in pairs)
-        return jax.tree.leaves(rule(*given), lambda x: isinstance(x, MuVar))
+        given = (MeanAndVariance(mu, x.var) if isinstance(x, Random) else x for x, mu in pairs)
+        return jax.tree.leaves(rule(*given), has_moments)
 
     found = results(*(x.mu if isinstance(x, Random) else x for x in args))
     shapes = [var.aval.shape for var in eqn.outvars]
-    if [x.shape if isinstance(x, MuVar) else None for x in found] != shapes:
+    if [x.shape if has_moments(x) else None for x in found] != shapes:
         raise TypeError(
-            f"the rule for {eqn.params.get('name', eqn.primitive.name)} must return a MuVar for "
+            f"the rule for {internals.call_name(eqn)} must return a MuVar for "
             f"each result, of shapes {shapes}, got {found}"
         )
 
     def derived(i: int, mu: Any, var: Any) -> Any:
-        ledger = next(x.ledger for x in args if isinstance(x, Random))
+        context = next(x.context for x in args if isinstance(x, Random))
         if var is None:
             return mu
-        if not ledger.correlated:
-            return Random(ledger, widened(mu), widened(var))
+        if not context.correlated:
+            return Random(context, widened(mu), widened(var))
         links = slopes(lambda *means: widened(results(*means)[i].mu), args)
         explained = total(link.spread(link.parent.var) for link in links)
         return derive(widened(mu), links, jnp.maximum(var - explained, 0))

@@ -12,7 +12,8 @@ import numpy as np
 from jax import Array, lax
 
 from probjax._checks import Shape
-from probjax.moments._random import MAX_RANK, safe_divide, safe_sqrt
+from probjax.distributions import safe_divide, safe_sqrt
+from probjax.moments._core.random import MAX_RANK
 
 _MAX_COLUMNS = 1024
 

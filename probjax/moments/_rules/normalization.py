@@ -11,18 +11,12 @@ import numpy as np
 from jax import Array, lax
 
 from probjax._checks import Shape
-from probjax.moments._contrasts import contrast_variance
-from probjax.moments._movement import moved
-from probjax.moments._nodes import Formula
-from probjax.moments._random import (
-    Link,
-    Random,
-    derive,
-    safe_divide,
-    safe_sqrt,
-    source,
-)
-from probjax.moments._sigma_points import average, sigma_points
+from probjax.distributions import safe_divide, safe_sqrt
+from probjax.moments._core.nodes import Formula
+from probjax.moments._core.random import Link, Random, derive, source
+from probjax.moments._rules.members import contrast_variance
+from probjax.moments._rules.movement import moved
+from probjax.moments._rules.sigma_points import average, sigma_points
 
 _total = functools.partial(jnp.sum, axis=-1, keepdims=True)
 
@@ -65,7 +59,7 @@ def softmax(x: Random) -> Random:
     link = Link(x, lambda d: project(slope * d), lambda v: projected(slope**2 * v))
     unexplained = jnp.maximum(p_var - link.spread(var), 0)
     noise = unexplained * safe_divide(_total(unexplained), _total(projected(unexplained)))
-    residual = Link(source(x.ledger, jnp.zeros_like(p), noise), project, projected)
+    residual = Link(source(x.context, jnp.zeros_like(p), noise), project, projected)
     return derive(p, [link, residual], var=jnp.maximum(p_var, link.spread(var)))
 
 

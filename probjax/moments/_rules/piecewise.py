@@ -6,11 +6,14 @@ import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from probjax.moments._nodes import COMPARISONS, Formula, Step
-from probjax.moments._random import safe_divide
+from probjax._jaxpr import bodies, internals, opened
+from probjax.distributions import safe_divide
+from probjax.moments._core import ops
+from probjax.moments._core.nodes import Formula, Step
 
 # Operations that switch between two smooth branches, and the branches: where the first argument is
 # below the second, or below 0, and where it is above.
@@ -29,8 +32,8 @@ _STAIRS = {"floor", "ceil", "round", "rem"}
 _MAX_NESTING, _MAX_SWITCHES = 2, 8
 
 
-class Outline:
-    """The outline of a formula as a function of some of its values, by default the first.
+class Piecewise:
+    """The smooth pieces of a formula, as a function of some of its values, by default the first.
 
     Attributes:
         degrees: The degree of each value as a polynomial between the switches, or infinity.
@@ -72,25 +75,20 @@ class Outline:
         hidden = (self.steps[slot].op for slot in self.switches if slot not in self.located)
         return not set(hidden) <= {"max", "min", "abs"}
 
-    @functools.cached_property
-    def signature(self) -> int:
-        """A hash of the nonlinear steps and their order, which scaling and shifting keep."""
-        marks: list[int | None] = [0] + [None] * (len(self.degrees) - len(self.steps) - 1)
+    @property
+    def is_activation(self) -> bool:
+        """Whether this is one of JAX's activation functions, scaled and shifted in any way."""
+        signatures: list[Any] = [0] + [None] * (len(self.degrees) - len(self.steps) - 1)
         for step in self.formula.steps:
-            args = [marks[i] for i in step.args if marks[i] is not None]
-            scales = step.op == "mul" or (step.op == "div" and marks[step.args[1]] is None)
-            if len(args) == 1 and (scales or step.op in ("add", "sub", "neg")):
-                marks.append(args[0])
-            else:
-                marks.append(hash((step.op, *sorted(args))) if args else None)  # type: ignore[type-var]
-        return marks[-1] or 0
+            signatures.append(_signature(step.op, [signatures[i] for i in step.args]))
+        return self.degree == math.inf and signatures[-1] in _activations()
 
     def branches(self, sides: dict[int, bool]) -> dict[int, Callable[..., Array]]:
         """Replacements for steps, which keep each switch on the given side."""
 
         def branch(step: Step, above: bool, *args: Any) -> Array:
             arrays = jnp.broadcast_arrays(*args)
-            dtype = bool if step.op in COMPARISONS else jnp.result_type(*arrays)
+            dtype = bool if step.op in ops.COMPARISONS else jnp.result_type(*arrays)
             chosen = jnp.asarray(_BRANCHES[step.op][above](*arrays), dtype)
             return jnp.broadcast_to(chosen, arrays[0].shape)
 
@@ -102,7 +100,7 @@ class Outline:
         slopes = [0.0 if slope is None else slope for _, slope in (first, second)]
         return first[0] - second[0], slopes[0] - slopes[1]
 
-    def landmarks(self, values: Sequence[Any]) -> Iterator[Array]:
+    def breakpoints(self, values: Sequence[Any]) -> Iterator[Array]:
         """The offsets from ``values[0]`` of kinks, jumps and the centres of curves."""
         tangent = jnp.ones_like(values[0])
         for slot in self.located:
@@ -131,3 +129,31 @@ def _degree(step: Step, degrees: list[float]) -> float:
         return sum(degrees)
     power = 2 if step.op == "square" else dict(step.params).get("y", -1)
     return power * degrees[0] if power > 0 else math.inf
+
+
+def _signature(op: str, args: Sequence[int | None]) -> int | None:
+    """A hash of the nonlinear steps up to ``op``, from those of its arguments. None if certain."""
+    uncertain = sorted(arg for arg in args if arg is not None)
+    is_affine = op in ("add", "sub", "neg", "mul") or (op == "div" and args[1] is None)
+    if len(uncertain) == 1 and is_affine:
+        return uncertain[0]
+    return hash((op, *uncertain)) if uncertain else None
+
+
+@functools.cache
+def _activations() -> frozenset[int]:
+    """The signatures of the functions that few nodes are enough for, as this JAX writes them."""
+
+    def of(jaxpr: Any, args: Sequence[int | None]) -> list[Any]:
+        known = dict(zip(map(id, opened(jaxpr)[0].invars), args, strict=True))
+        for eqn in jaxpr.eqns:
+            op, given = eqn.primitive.name, [known.get(id(atom)) for atom in eqn.invars]
+            found = of(bodies(eqn)[0], given) if op in internals.CALLS else [_signature(op, given)]
+            known.update(zip(map(id, eqn.outvars), found, strict=True))
+        return [known.get(id(atom)) for atom in opened(jaxpr)[0].outvars]
+
+    nn, exact_gelu = jax.nn, functools.partial(jax.nn.gelu, approximate=False)
+    functions: list[Any] = [nn.tanh, nn.sigmoid, lax.erf, nn.silu, nn.gelu, exact_gelu, nn.mish]
+    functions += [nn.softplus, nn.log_sigmoid, nn.elu, nn.selu, nn.celu]
+    x = jax.ShapeDtypeStruct((2,), jnp.float32)
+    return frozenset(of(jax.make_jaxpr(f)(x), [0])[0] for f in functions)

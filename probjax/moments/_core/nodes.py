@@ -1,4 +1,4 @@
-"""Uncertain expressions, held back until their moments are needed.
+"""Uncertain expressions, deferred until their moments are needed.
 
 Elementwise operations, movements and reductions are only recorded. By the time a result is needed
 the whole expression is known, and can be treated as the one function that it is.
@@ -15,36 +15,9 @@ from jax import Array, lax
 from jax.extend import core
 
 from probjax._checks import Shape, is_traced
-from probjax._jaxpr import bind
-from probjax.moments._movement import MOVEMENTS
-from probjax.moments._random import Random, next_order, widened
-
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-COMPARISONS = _names("gt ge lt le")
-SINGULAR = _names("log log2 log1p sqrt rsqrt pow div integer_pow lgamma digamma")
-ELEMENTWISE = (
-    COMPARISONS
-    | SINGULAR
-    | _names(
-        "add add_any sub mul neg max min abs sign clamp select_n square eq ne is_finite and or "
-        "xor not floor ceil round rem nextafter convert_element_type bitcast_convert_type "
-        "reduce_precision stop_gradient shift_left shift_right_logical shift_right_arithmetic "
-        "exp exp2 expm1 exp2m1 log2p1 logistic cbrt sin cos tan asin acos atan atan2 sinh "
-        "cosh tanh asinh acosh atanh sinpi cospi tanpi asinpi acospi atanpi atan2pi erf erfc "
-        "erf_inv polygamma zeta igamma igammac regularized_incomplete_beta bessel_i0e bessel_i1e "
-        "fma fmuladd polynomial one_minus_square"
-    )
-)
-LAYOUTS = _names("reshape transpose squeeze broadcast_in_dim")
-SELECTIONS = frozenset(MOVEMENTS) - LAYOUTS
-REDUCTIONS = _names("reduce_sum reduce_max reduce_min reduce_prod reduce_and reduce_or")
-# Operations along one axis, with kinks or strong curves, and the parameter that names the axis.
-ALONG = dict.fromkeys(_names("cummax cummin cumprod cumlogsumexp top_k"), "axis")
-ALONG["sort"] = "dimension"
+from probjax._jaxpr import bind, names
+from probjax.moments._core import ops
+from probjax.moments._core.random import Random, next_order, widened
 
 _MAX_READ = 2**12  # Elements of a certain array that are looked at for their signs.
 
@@ -59,9 +32,9 @@ class Node:
         curved: Whether that function is not affine.
         pair: For a root, the two other roots that it is an elementwise function of, if any.
         base: The node that this is a function of, reductions and movements included.
-        bent: Whether there is a curve on the way from ``base``.
+        has_curve: Whether there is a curve on the way from ``base``.
         pooled: Whether there is a reduction on that way.
-        tangled: Whether such a reduction meets its own input again, or is of curved values and
+        coupled: Whether such a reduction meets its own input again, or is of curved values and
             goes into a singular function. Then the steps cannot be taken one by one.
         positive: Whether the value cannot be negative. It is given for a leaf.
     """
@@ -72,7 +45,7 @@ class Node:
     args: Sequence[Any] = ()
     params: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     value: Random | None = None
-    rule: "Callable[[Settle], Random] | None" = None
+    rule: "Callable[[Resolve], Random] | None" = None
     positive: bool = False
     order: int = dataclasses.field(default_factory=next_order)
 
@@ -81,16 +54,18 @@ class Node:
         self.parents: list[Node] = list(dict.fromkeys(filter(is_node, self.args)))
         self.depth: int = 1 + max((p.depth for p in self.parents if p.value is None), default=0)
         self.roots: list[Node] = list(dict.fromkeys(parent.root for parent in self.parents))
-        in_chain = self.op in ELEMENTWISE and len(self.roots) == 1
+        in_chain = self.op in ops.ELEMENTWISE and len(self.roots) == 1
         self.root: Node = self.roots[0] if in_chain else self
         self.curved: bool = in_chain and (not self.is_affine or any(p.curved for p in self.parents))
         self.pair: frozenset[Node] | None = self._find_pair()
         bases = {parent.base for parent in self.parents}
         self.base: Node = bases.pop() if len(bases) == 1 else self
         above = self.parents if self.base is not self else []
-        self.bent: bool = self.curved or any(parent.bent for parent in above)
-        self.pooled: bool = self.op in REDUCTIONS | ALONG.keys() or any(p.pooled for p in above)
-        self.tangled: bool = self._tangles(above)
+        self.has_curve: bool = self.curved or any(parent.has_curve for parent in above)
+        self.pooled: bool = self.op in ops.REDUCTIONS | ops.ALONG.keys() or any(
+            p.pooled for p in above
+        )
+        self.coupled: bool = self._is_coupled(above)
         self.positive = self.positive or self._is_positive()
 
     @property
@@ -115,23 +90,23 @@ class Node:
     @property
     def is_singular(self) -> bool:
         """Whether the operation has a pole or an end at 0."""
-        return self.op in SINGULAR and not self.is_affine and self.params.get("y", -1) < 0
+        return self.op in ops.SINGULAR and not self.is_affine and self.params.get("y", -1) < 0
 
     @property
     def needs_whole_numbers(self) -> bool:
         """Whether this is a curve of an integer, of which a mean and a variance say too little."""
         counts = (p.root is p and jnp.issubdtype(p.dtype, jnp.integer) for p in self.parents)
-        return self.op in ELEMENTWISE and not self.is_affine and any(counts)
+        return self.op in ops.ELEMENTWISE and not self.is_affine and any(counts)
 
-    def _tangles(self, above: "list[Node]") -> bool:
-        if self.op in ALONG or any(parent.tangled for parent in above):
+    def _is_coupled(self, above: "list[Node]") -> bool:
+        if self.op in ops.ALONG or any(parent.coupled for parent in above):
             return True
-        if self.op not in ELEMENTWISE or not any(parent.pooled for parent in above):
+        if self.op not in ops.ELEMENTWISE or not any(parent.pooled for parent in above):
             return False
-        return self.root is self or (self.is_singular and self.root.bent)
+        return self.root is self or (self.is_singular and self.root.has_curve)
 
     def _find_pair(self) -> "frozenset[Node] | None":
-        if self.op not in ELEMENTWISE or len(self.roots) == 1 or self.rule:
+        if self.op not in ops.ELEMENTWISE or len(self.roots) == 1 or self.rule:
             return None
         for pair in (root.pair for root in self.roots):
             if pair and all(root in pair or root.pair == pair for root in self.roots):
@@ -139,7 +114,7 @@ class Node:
         return frozenset(self.roots) if len(self.roots) == 2 else None
 
     def _is_positive(self) -> bool:
-        if self.op in _names("exp square abs logistic sqrt rsqrt"):
+        if self.op in names("exp square abs logistic sqrt rsqrt"):
             return True
         if self.op == "max":
             return any(map(is_positive, self.args))
@@ -147,13 +122,15 @@ class Node:
             test, *cases = self.args
             is_nan = is_node(test) and test.op == "ne" and test.args[0] is test.args[1]
             return all(map(is_positive, cases[:1] if is_nan else cases))
-        if self.op in MOVEMENTS:
-            return all(map(is_positive, self.args[MOVEMENTS[self.op]]))
-        keeps = REDUCTIONS | _names("add mul div min log1p stop_gradient sort top_k cummax cummin")
+        if self.op in ops.MOVEMENTS:
+            return all(map(is_positive, self.args[ops.MOVEMENTS[self.op]]))
+        keeps = ops.REDUCTIONS | names(
+            "add mul div min log1p stop_gradient sort top_k cummax cummin"
+        )
         return self.op in keeps and all(map(is_positive, self.args))
 
 
-Settle: TypeAlias = Callable[[Any], Any]  # From a node to its `Random`. A certain array passes.
+Resolve: TypeAlias = Callable[[Any], Any]  # From a node to its `Random`. A certain array passes.
 
 
 def is_node(x: Any) -> bool:
@@ -211,7 +188,7 @@ class Step:
         """The result, in float32 or wider whatever the model computes in."""
         if self.op == "stop_gradient":
             return lax.stop_gradient(args[0])
-        if self.op not in ELEMENTWISE:
+        if self.op not in ops.ELEMENTWISE:
             return bind(self.primitive, args, dict(self.params))[0]
         arrays = list(jnp.broadcast_arrays(*args))
         if floats := [x for x in arrays if jnp.issubdtype(x.dtype, jnp.floating)]:

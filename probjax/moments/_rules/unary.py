@@ -1,7 +1,6 @@
 """Elementwise chains of one uncertain value, each taken as one function."""
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -9,44 +8,38 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from probjax.moments import _closed_forms as closed
-from probjax.moments._closed_forms import Fit
-from probjax.moments._nodes import (
-    COMPARISONS,
-    SINGULAR,
-    Formula,
-    Node,
-    Settle,
-    between,
-    elementwise,
-)
-from probjax.moments._outline import Outline
-from probjax.moments._quadrature import FINE, FINEST, GENTLE, Panels, regress
-from probjax.moments._random import Random, combine, safe_divide, safe_sqrt, source
+from probjax.distributions import safe_divide, safe_sqrt
+from probjax.moments._core import ops
+from probjax.moments._core.nodes import Formula, Node, Resolve, between, elementwise
+from probjax.moments._core.random import Random, combine, source
+from probjax.moments._rules import closed_forms as closed
+from probjax.moments._rules.closed_forms import Fit
+from probjax.moments._rules.piecewise import Piecewise
+from probjax.moments._rules.quadrature import FINE, FINEST, GENTLE, Panels, regress
 
 Law: TypeAlias = Literal["normal", "lognormal", "bernoulli"]
 
-_PARTIAL = (SINGULAR - {"div", "integer_pow"}) | {
+_PARTIAL = (ops.SINGULAR - {"div", "integer_pow"}) | {
     *("asin", "acos", "acosh", "atanh", "erf_inv"),
     *("igamma", "igammac", "regularized_incomplete_beta"),
 }
 
 
-def chain(node: Node, settle: Settle) -> Random:
+def chain(node: Node, resolve: Resolve) -> Random:
     """The moments of ``node``, from those of its root."""
-    x = settle(node.root)
+    x = resolve(node.root)
     mean, slope, noise = fit_node(node, x)
     if not node.curved:
         return combine(mean, [(x, slope)])
     terms = [(x, slope)]
-    if x.ledger.correlated and x.bend and x.bend[0].shape == node.shape:
+    if x.context.correlated and x.first_curve and x.first_curve[0].shape == node.shape:
         # Two functions of one value also share what their lines leave out.
-        other, residual = x.bend
+        other, residual = x.first_curve
         share = _residual_correlation(node, noise, other, residual.source_var, x)
         terms.append((residual, share * safe_sqrt(safe_divide(noise, residual.source_var))))
         noise = noise * (1 - share**2)
-    residual = source(x.ledger, jnp.zeros_like(mean), noise)
-    x.bend = x.bend or (node, residual)
+    residual = source(x.context, jnp.zeros_like(mean), noise)
+    x.first_curve = x.first_curve or (node, residual)
     return combine(mean, [*terms, (residual, None)])
 
 
@@ -86,15 +79,15 @@ def fit(formula: Formula, law: Law, mu: Array, var: Array, operands: Sequence[An
     if law == "bernoulli":
         off, on = f(jnp.zeros(mu.shape, bool)), f(jnp.ones(mu.shape, bool))
         return Fit(off + mu * (on - off), on - off, jnp.zeros_like(mu))
-    outline = Outline(formula)
-    if law == "normal" and (exact := _closed_form(outline, mu, var, operands)):
+    pieces = Piecewise(formula)
+    if law == "normal" and (exact := _closed_form(pieces, mu, var, operands)):
         return exact
     rough = regress(
         f,
         mu,
         var,
-        [jnp.broadcast_to(offset, mu.shape) for offset in outline.landmarks([mu, *operands])],
-        _panels(outline),
+        [jnp.broadcast_to(offset, mu.shape) for offset in pieces.breakpoints([mu, *operands])],
+        _panels(pieces),
         lognormal=law == "lognormal",
         partial=any(step.op in _PARTIAL for step in formula.steps),
     )
@@ -107,20 +100,20 @@ def _line(formula: Formula, x: Array, operands: Sequence[Any], **options: Any) -
     return [value.astype(x.dtype), jnp.zeros_like(x) if slope is None else slope]
 
 
-def _closed_form(outline: Outline, mu: Array, var: Array, operands: Sequence[Any]) -> Fit | None:
-    formula, last = outline.formula, outline.formula.steps[-1]
-    if outline.has_ties:
+def _closed_form(pieces: Piecewise, mu: Array, var: Array, operands: Sequence[Any]) -> Fit | None:
+    formula, last = pieces.formula, pieces.formula.steps[-1]
+    if pieces.has_ties:
         return None
-    if outline.degree <= 1 and len(outline.switches) == len(outline.located) == 1:
-        return _two_lines(outline, mu, var, operands)
-    if outline.switches:
+    if pieces.degree <= 1 and len(pieces.switches) == len(pieces.located) == 1:
+        return _two_lines(pieces, mu, var, operands)
+    if pieces.switches:
         return None
-    if outline.degree <= 1:
+    if pieces.degree <= 1:
         value, slope = _line(formula, mu, operands)
         return Fit(value, slope, jnp.zeros_like(mu))
     exponent = 2 if last.op == "square" else dict(last.params).get("y", 0)
     is_known = exponent > 0 or last.op in ("exp", "sin", "cos")
-    if not is_known or outline.degrees[last.args[0]] != 1:
+    if not is_known or pieces.degrees[last.args[0]] != 1:
         return None
     u, gain = formula.tangents([mu, *operands], jnp.ones_like(mu))[last.args[0]]
     var = gain**2 * var
@@ -133,18 +126,18 @@ def _closed_form(outline: Outline, mu: Array, var: Array, operands: Sequence[Any
     return result._replace(slope=result.slope * gain)
 
 
-def _two_lines(outline: Outline, mu: Array, var: Array, operands: Sequence[Any]) -> Fit:
+def _two_lines(pieces: Piecewise, mu: Array, var: Array, operands: Sequence[Any]) -> Fit:
     """ReLU and its straight relatives, ``abs`` and steps."""
-    formula, (slot,) = outline.formula, outline.switches
-    op = outline.steps[slot].op
-    gap, gain = outline.gap(slot, formula.tangents([mu, *operands], jnp.ones_like(mu)))
+    formula, (slot,) = pieces.formula, pieces.switches
+    op = pieces.steps[slot].op
+    gap, gain = pieces.gap(slot, formula.tangents([mu, *operands], jnp.ones_like(mu)))
     (low, low_slope), (high, high_slope) = (
-        _line(formula, mu, operands, replace=outline.branches({slot: side}))
+        _line(formula, mu, operands, replace=pieces.branches({slot: side}))
         for side in (False, True)
     )
     above = gap >= 0 if op in ("ge", "lt") else gap > 0
     bend = safe_divide(high_slope - low_slope, gain)
-    jump = high - low - bend * gap if op in COMPARISONS else None
+    jump = high - low - bend * gap if op in ops.COMPARISONS else None
     extra = closed.hinge(gap, gain**2 * var, above, bend, jump)
     mean = jnp.where(above, high, low) + extra.mean
     return Fit(mean, jnp.where(above, high_slope, low_slope) + gain * extra.slope, extra.noise)
@@ -171,20 +164,8 @@ def _below_rounding(rough: Fit, line: Callable[[Array], Any], mu: Array, var: Ar
     )
 
 
-def _panels(outline: Outline) -> Panels:
-    if outline.has_hidden_jumps:
+def _panels(pieces: Piecewise) -> Panels:
+    if pieces.has_hidden_jumps:
         return FINEST
-    is_piecewise = outline.degree <= 3 and outline.switches == outline.located
-    is_activation = outline.degree == math.inf and outline.signature in _activations()
-    return GENTLE if is_piecewise or is_activation else FINE
-
-
-@functools.cache
-def _activations() -> frozenset[int]:
-    """The signatures of the functions that few nodes are enough for, as this JAX writes them."""
-    from probjax.moments._interpreter import formula_of  # It is built on this module.
-
-    nn, exact_gelu = jax.nn, functools.partial(jax.nn.gelu, approximate=False)
-    functions: list[Any] = [nn.tanh, nn.sigmoid, lax.erf, nn.silu, nn.gelu, exact_gelu, nn.mish]
-    functions += [nn.softplus, nn.log_sigmoid, nn.elu, nn.selu, nn.celu]
-    return frozenset(Outline(formula_of(f)).signature for f in functions)
+    is_piecewise = pieces.degree <= 3 and pieces.switches == pieces.located
+    return GENTLE if is_piecewise or pieces.is_activation else FINE

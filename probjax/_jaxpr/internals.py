@@ -1,0 +1,165 @@
+"""All that depends on JAX's version or on its private names. A test checks each against JAX."""
+
+import contextlib
+import os
+import traceback
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.extend import core, source_info_util
+from jax.interpreters import ad, batching
+
+_JAX, _PROBJAX = Path(jax.__file__).parent, Path(__file__).parents[1]
+
+
+def names(text: str) -> frozenset[str]:
+    """The names of primitives in a text."""
+    return frozenset(text.split())
+
+
+# Primitives that only call the jaxpr that they hold, and those that call what is not a jaxpr.
+CALLS = names("jit closed_call eval_jaxpr remat2 xla_metadata_call")
+CALLS |= names("custom_jvp_call custom_vjp_call custom_vmap_call")
+OPAQUE_CALLS = names("ffi_call io_callback pallas_call pure_callback")
+IDENTITIES = names("copy name optimization_barrier stage device_put reshard sharding_constraint")
+# Those that do no arithmetic, and are there for debugging, references or sharding.
+BOOKKEEPING = IDENTITIES | names(
+    "check debug_callback debug_print empty empty2 empty_ref free_ref freeze get new_ref swap "
+    "all_gather_invariant layout_constraint pbroadcast pvary"
+)
+# What every sampler comes down to. ProbJAX's own hash the words of the key themselves.
+WRAP_KEY, UNWRAP_KEY = "random_wrap", "random_unwrap"
+RAW_DRAWS = names("random_bits random_gamma rng_bit_generator rng_uniform") | {UNWRAP_KEY}
+# Names in any table of rules that some supported version of JAX lacks.
+VERSION_SPECIFIC = names(
+    "acospi asinpi atan2pi atanpi closed_call cospi exp2m1 fma fmuladd log2 log2p1 "
+    "one_minus_square polynomial random_gamma_grad sinpi tanpi"
+)
+
+
+def bind(primitive: core.Primitive, args: Iterable[Any], params: Mapping[str, Any]) -> list[Any]:
+    """The results of a primitive, as a list even if there is one."""
+    result = primitive.bind(*args, **primitive.get_bind_params(dict(params)))
+    return list(result) if primitive.multiple_results else [result]
+
+
+def run(eqn: core.JaxprEqn, args: Iterable[Any]) -> list[Any]:
+    """The results of an equation on other arguments."""
+    with eqn.ctx.manager:
+        return bind(eqn.primitive, args, eqn.params)
+
+
+def opened(jaxpr: Any) -> tuple[Any, list[Any]]:
+    """A jaxpr, closed or not, and its constants."""
+    return getattr(jaxpr, "jaxpr", jaxpr), list(getattr(jaxpr, "consts", ()))
+
+
+def identity_primitive(name: str) -> core.Primitive:
+    """A new primitive that returns its argument, under ``grad`` and ``vmap`` too."""
+    primitive = core.Primitive(name)
+    primitive.def_impl(lambda x: x)
+    primitive.def_abstract_eval(lambda x: x)
+    ad.deflinear2(primitive, lambda cotangent, _: [cotangent])
+    batching.primitive_batchers[primitive] = lambda xs, axes: (primitive.bind(*xs), *axes)
+    return primitive
+
+
+def scan_parts(eqn: Any) -> tuple[int, int]:
+    """Where the carry starts and ends among the arguments of a ``scan``."""
+    body = eqn.params["jaxpr"]
+    # A stacked value has one axis more outside than inside.
+    end = sum(v.aval.ndim == a.ndim for v, a in zip(eqn.invars, body.in_avals, strict=True))
+    carried = sum(v.aval.ndim == a.ndim for v, a in zip(eqn.outvars, body.out_avals, strict=True))
+    return end - carried, end
+
+
+def split_scan(eqn: Any, before: list[Any], passed: list[Any], rest: list[Any]) -> tuple[Any, Any]:
+    """A jaxpr of the equations ``before``, and a ``scan`` of the ``rest`` that is ``passed`` to."""
+    (body, consts), begin = opened(eqn.params["jaxpr"]), scan_parts(eqn)[0]
+    info, invars = body.debug_info.with_unknown_names(), [*passed, *body.invars[begin:]]
+    first = core.Jaxpr([], body.invars[:begin], passed, before, debug_info=info)
+    second = core.Jaxpr(body.constvars, invars, body.outvars, rest, body.effects, info)
+    params = eqn.params | {"jaxpr": core.ClosedJaxpr(second, consts)}
+    return first, eqn.replace(invars=[*passed, *eqn.invars[begin:]], params=params)
+
+
+def shard_counts(eqn: Any) -> list[int]:
+    """The sizes of the mesh axes that a ``shard_map`` maps over."""
+    axes = eqn.params.get("newly_manual_axes") or eqn.params["manual_axes"]
+    return [eqn.params["mesh"].shape[axis] for axis in axes]
+
+
+def call_name(eqn: Any) -> str:
+    """The name of the function that an equation calls, or else of its primitive."""
+    return eqn.params.get("name", eqn.primitive.name)
+
+
+def sampler_name(eqn: Any) -> str | None:
+    """``"normal"``, ``"bernoulli"`` or ``"uniform"`` for a call of that sampler, JAX's or ours."""
+    if eqn.primitive.name != "jit" or call_name(eqn) not in ("_normal", "_bernoulli", "_uniform"):
+        return None
+    sampler, body = call_name(eqn)[1:], eqn.params["jaxpr"]
+    is_ours = sampler == "normal" and f"{_PROBJAX / 'samplers'}{os.sep}" in _origin(body)
+    return sampler if is_ours or is_from_jax(body) else None
+
+
+def draws_64_bits(eqn: Any) -> bool:
+    return eqn.params.get("bit_width") == 64
+
+
+def printed_text(eqn: Any) -> str:
+    """The format of a ``jax.debug.print``. Empty for other equations."""
+    return eqn.params["fmt"] if eqn.primitive.name == "debug_print" else ""
+
+
+def _origin(jaxpr: Any) -> str:
+    """The name, file and line of the function that was traced."""
+    return opened(jaxpr)[0].debug_info.func_src_info or ""
+
+
+def is_trace_of(jaxpr: Any, f: Any) -> bool:
+    return _origin(jaxpr).endswith(f" at {f.__code__.co_filename}:{f.__code__.co_firstlineno}")
+
+
+def is_from_jax(jaxpr: Any) -> bool:
+    """Whether the traced function is one of JAX's own. A user's can have the same name."""
+    return f"{_JAX}{os.sep}" in _origin(jaxpr)
+
+
+def is_from_linalg(jaxpr: Any) -> bool:
+    return is_from_jax(jaxpr) and "linalg.py" in _origin(jaxpr)
+
+
+def argument_paths(jaxpr: Any) -> Sequence[str]:
+    """Where each input was among the arguments of the traced function, such as ``p['a'][0]``."""
+    return opened(jaxpr)[0].debug_info.arg_names or ()
+
+
+def scopes(eqn: Any) -> str:
+    """The named scopes around an equation, with its transformations, as in ``jvp(name)``."""
+    return str(eqn.source_info.name_stack)
+
+
+def run_in_scopes(eqn: Any, args: Iterable[Any]) -> list[Any]:
+    """``run`` under the equation's own named scopes, which hold declared costs."""
+    stack = source_info_util.current_name_stack() + eqn.source_info.name_stack
+    with source_info_util.set_name_stack(stack):
+        return run(eqn, args)
+
+
+def source_line(eqn: Any) -> str:
+    """The innermost line that led to an equation, outside JAX."""
+    return source_info_util.summarize(eqn.source_info)
+
+
+def users_line(eqn: Any) -> str:
+    """The innermost line that led to an equation, outside JAX and ProbJAX."""
+    libraries = [_JAX, _PROBJAX, Path(contextlib.__file__)]
+    # An equation's own frames end where tracing began.
+    traced = getattr(eqn.source_info.traceback, "frames", ())
+    frames = [(frame.file_name, frame.line_num) for frame in traced]
+    frames += [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(None)]
+    theirs = (f for f in frames if not any(map(Path(f[0]).is_relative_to, libraries)))
+    return "{}:{}".format(*next(theirs, frames[-1]))

@@ -1,0 +1,1 @@
+"""The records of a propagation: uncertain arrays, deferred expressions and their pullback."""

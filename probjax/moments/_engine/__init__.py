@@ -1,0 +1,1 @@
+"""Interprets a jaxpr, and picks the rule for each expression in it."""

@@ -1,0 +1,1 @@
+"""The moments of each kind of operation."""
