@@ -14,13 +14,14 @@ from flax import nnx
 import probjax.bijectors
 import probjax.distributions
 import probjax.nn
+import probjax.posteriors
 from probjax._checks import describe, is_traced
 from probjax._pytree import Pytree
 
 _MODES = ("deterministic", "use_running_average", "use_mean")
 _PUBLIC = {
     kind: name
-    for package in (probjax.bijectors, probjax.distributions, probjax.nn)
+    for package in (probjax.bijectors, probjax.distributions, probjax.nn, probjax.posteriors)
     for name in package.__all__
     if isinstance(kind := getattr(package, name), type)
 }

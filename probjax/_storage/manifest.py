@@ -188,11 +188,22 @@ def _type_of(leaf: Any) -> dict[str, Any]:
     return {"shape": list(array.shape), "dtype": str(array.dtype)}
 
 
+def _per_member(types: dict[str, Any], like: Contents) -> dict[str, Any]:
+    """As if no ensemble shared an array. A loaded one shares what the saved one did."""
+    for path in (path for path, part in like.parts.items() if part["kind"] == "Ensemble"):
+        prefix = f"{path}/members/".lstrip("/")
+        own = {n: t for n, t in types.items() if n.startswith(prefix) and t["shape"]}
+        count = max((t["shape"][0] for t in own.values()), default=1)
+        types = types | {n: t | {"shape": [count, *t["shape"][1:]]} for n, t in own.items()}
+    return types
+
+
 def _differing_array(entries: dict[str, Any], like: Contents) -> str | None:
     def text(entry: dict[str, Any] | None) -> str:
         return "absent" if entry is None else f"{entry['dtype']}{entry['shape']}"
 
     types = {name: _type_of(leaf) for name, leaf in like.arrays.items()}
+    entries, types = _per_member(entries, like), _per_member(types, like)
     for name in entries | types:
         there, here, leaf = text(entries.get(name)), text(types.get(name)), like.arrays.get(name)
         # `fit` turns a model's Python and NumPy values into JAX's, which have 32 bits.

@@ -1,5 +1,6 @@
-"""A posterior for a model that is trained already."""
+"""The Laplace approximation around the weights of a trained model."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -14,22 +15,13 @@ from probjax._targets import match_targets
 from probjax.data import Loader, count_rows, pairs
 from probjax.distributions import Distribution, Normal
 from probjax.inference._fisher import fisher_diagonal
-from probjax.nn import (
-    Bayesian,
-    Ensemble,
-    Prior,
-    at_weights,
-    bayesianize,
-    holds_ensemble,
-    posterior_means,
-)
-from probjax.prediction import Likelihood, apply_likelihood, check_likelihood, predict, run_model
+from probjax.nn import AT_MEAN, Bayesian, Ensemble, Network, Prior, bayesianize, holds, spread
+from probjax.posteriors import MeanField, Weights
+from probjax.prediction import Likelihood, apply_likelihood, check_likelihood, predict
 
 _NAME = "laplace_posterior"
 _WIDTHS = 2.0 ** np.arange(4, -11, -1)  # Of the default prior, relative to the weights' size.
 _TRIAL_ROWS, _TOLERANCE = 512, 0.02  # Training rows, and the nats a target that draws may lose.
-
-_Arrays = dict[str, Array]
 
 
 def laplace_posterior(
@@ -45,11 +37,10 @@ def laplace_posterior(
     key: Array | None = None,
     batch_size: int = 256,
 ) -> Any:
-    """A diagonal Laplace posterior (MacKay 1992), from one pass over the data and no training.
+    """A diagonal Laplace approximation (MacKay 1992) for a pretrained model, from one pass of data.
 
-    The result is what ``bayesianize`` gives, in evaluation mode. Each weight keeps its value as its
-    mean. Its precision is the prior's plus its Fisher information, which for the usual likelihoods
-    is the Gauss-Newton curvature. An ``Ensemble`` gives an ensemble of such posteriors.
+    Each weight keeps its value as its mean. Its precision is the prior's plus its Fisher
+    information, which for the usual likelihoods is the Gauss-Newton curvature.
 
     >>> import probjax as pj
     >>> data, options = (jnp.ones(3), jnp.ones(3)), {"params": 1.0, "prior": pj.Normal(0.0, 1.0)}
@@ -75,18 +66,19 @@ def laplace_posterior(
             target. With a number, there are that many draws, and a pass for each.
         key: Decides the draws. Only ``num_samples`` needs it.
         batch_size: Rows to work on at a time.
+
+    Returns:
+        A ``Bayesian`` model in evaluation mode, or for an ``Ensemble`` an ensemble of those.
     """
     if isinstance(model, Ensemble):
-        data, validation_data = (
-            _reusable(data, "data"),
-            _reusable(validation_data, "validation_data"),
-        )
+        data = _reusable(data, "data")
+        validation_data = _reusable(validation_data, "validation_data")
         options: dict[str, Any] = {"prior": prior, "validation_data": validation_data}
         options |= {"select": select, "params": params, "batch_size": batch_size}
         options |= {"num_samples": num_samples, "key": key}
         members = [laplace_posterior(member, data, likelihood, **options) for member in model]
         return Ensemble(members, vectorize=model.vectorize)
-    if holds_ensemble(model):
+    if holds(model, Ensemble):
         raise ValueError(
             f"{_NAME}: an Ensemble must be the outermost module, got one inside a "
             f"{type(model).__name__}. Make an ensemble of whole models"
@@ -111,15 +103,17 @@ def laplace_posterior(
 
     posterior = make(prior)
     variances = {name: _variance(name, d) for name, d in posterior.prior().items()}
-    fisher, seen = _information(posterior, batches(data, "data"), likelihood, key, num_samples)
+    network, weights = posterior._network._replace(mode=AT_MEAN), posterior.weight_posterior.mean()
+    fisher, seen = _information(
+        network, weights, batches(data, "data"), likelihood, key, num_samples
+    )
     if prior is None:
         held_out = validation_data is not None
         trials = list(batches(validation_data, "validation_data")) if held_out else seen
         scales = _default_scales(posterior, fisher, trials, likelihood, held_out)
         posterior = make(lambda name, weights: Normal(weights, scales[name]))
         variances = {name: scale**2 for name, scale in scales.items()}
-    _set_spread(posterior, fisher, variances)
-    return posterior
+    return posterior.with_posterior(_gaussian(weights, fisher, variances))
 
 
 def _reusable(data: Any, name: str) -> Any:
@@ -136,30 +130,28 @@ def _variance(name: str, prior: Distribution) -> Array:
 
 
 def _information(
-    posterior: Bayesian,
+    network: Network,
+    weights: Weights,
     batches: Iterable[Any],
     likelihood: Likelihood,
     key: Array,
     num_samples: int | None,
-) -> tuple[_Arrays, list[Any]]:
+) -> tuple[Weights, list[Any]]:
     """The Fisher information of each weight, and the first few batches."""
 
     @jax.jit
-    def add(total: _Arrays, posterior: Bayesian, x: Any, key: Array) -> _Arrays:
-        def forward(weights: _Arrays, row: Any) -> Any:
-            return run_model(at_weights(posterior, weights, _NAME), row, jax.random.key(0))[0]
+    def add(total: Weights, network: Network, weights: Weights, x: Any, key: Array) -> Weights:
+        def forward(weights: Weights, row: Any) -> Any:
+            return network.apply(weights, (spread(network, row), {}), jax.random.key(0))[0]
 
-        def distribution(output: Any) -> Distribution:
-            return apply_likelihood(likelihood, output)
-
-        weights = posterior_means(posterior, _NAME)
+        distribution = functools.partial(apply_likelihood, likelihood)
         part = fisher_diagonal(forward, distribution, weights, x, key, num_samples)
         return jax.tree.map(jnp.add, total, part)
 
-    total = jax.tree.map(jnp.zeros_like, posterior_means(posterior, _NAME))
+    total = jax.tree.map(jnp.zeros_like, weights)
     seen, count = [], 0
     for i, (x, y) in enumerate(batches):
-        total = add(jax.block_until_ready(total), posterior, x, jax.random.fold_in(key, i))
+        total = add(jax.block_until_ready(total), network, weights, x, jax.random.fold_in(key, i))
         if count < _TRIAL_ROWS:
             seen.append((x, y))
         count += count_rows(x)
@@ -172,19 +164,20 @@ def _information(
 
 
 def _default_scales(
-    posterior: Bayesian, fisher: _Arrays, trials: list[Any], likelihood: Likelihood, held_out: bool
-) -> _Arrays:
+    posterior: Bayesian, fisher: Weights, trials: list[Any], likelihood: Likelihood, held_out: bool
+) -> Weights:
     """The scale of each array's prior, found by predicting ``trials``."""
-    weights = posterior_means(posterior, _NAME)
+    weights = posterior.weight_posterior.mean()
     sizes = {name: np.sqrt(np.mean(np.square(w))) for name, w in weights.items()}
     usual = max(sizes.values()) or 1.0  # For an array of zeros.
 
-    def scales(width: float) -> _Arrays:
+    def scales(width: float) -> Weights:
         return {n: jnp.asarray(width * (sizes[n] or usual), w.dtype) for n, w in weights.items()}
 
     def loss(width: float) -> float:
-        _set_spread(posterior, fisher, {name: s**2 for name, s in scales(width).items()})
-        return _mean_nll(lambda x: predict(posterior, x, likelihood, key=jax.random.key(0)), trials)
+        variances = {name: scale**2 for name, scale in scales(width).items()}
+        model = posterior.with_posterior(_gaussian(weights, fisher, variances))
+        return _mean_nll(lambda x: predict(model, x, likelihood, key=jax.random.key(0)), trials)
 
     at_mean = _mean_nll(lambda x: predict(posterior, x, likelihood, method="mean"), trials)
     if not np.isfinite(at_mean):
@@ -207,11 +200,7 @@ def _mean_nll(predictor: Callable[[Any], Any], batches: list[Any]) -> float:
     return np.inf if np.isnan(nll) else nll
 
 
-def _set_spread(posterior: Bayesian, fisher: _Arrays, prior_variances: _Arrays) -> None:
-    for name, log_scale in _log_scales(fisher, prior_variances).items():
-        posterior.log_scale[name].set_value(log_scale)
-
-
 @jax.jit
-def _log_scales(fisher: _Arrays, prior_variances: _Arrays) -> _Arrays:
-    return jax.tree.map(lambda f, variance: -jnp.log(f + 1 / variance) / 2, fisher, prior_variances)
+def _gaussian(weights: Weights, fisher: Weights, prior_variances: Weights) -> MeanField:
+    log_scale = jax.tree.map(lambda f, var: -jnp.log(f + 1 / var) / 2, fisher, prior_variances)
+    return MeanField(weights, log_scale)

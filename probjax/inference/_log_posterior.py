@@ -17,8 +17,8 @@ from probjax.nn import (
     at_weights,
     bayesian_blocks,
     bayesianize,
-    copy_of,
-    holds_ensemble,
+    ensemble_of_draws,
+    holds,
     posterior_means,
 )
 from probjax.prediction import (
@@ -33,10 +33,10 @@ _NAME = "log_posterior"
 
 
 def log_posterior(model: nnx.Module, data: Any, likelihood: Likelihood) -> "LogPosterior":
-    """``log p(y | x, weights) + log p(weights)``, as a pure function of a dictionary of weights.
+    """The unnormalised log-posterior of a network's weights, for MCMC such as HMC or NUTS.
 
-    It is summed over all the rows, in evaluation mode. Losses that the model adds, other than its
-    KL, are subtracted, so this is the density that ``elbo`` fits a posterior to.
+    It is ``log p(y | x, weights) + log p(weights)`` over all the rows, in evaluation mode. Losses
+    that the model adds, other than its KL, are subtracted, so ``elbo`` approximates this density.
 
     >>> import probjax as pj
     >>> model = bayesianize(lambda w, x: w["slope"] * x, params={"slope": 0.0})
@@ -49,15 +49,18 @@ def log_posterior(model: nnx.Module, data: Any, likelihood: Likelihood) -> "LogP
             parameters stay as they are. A plain model is taken as ``bayesianize(model)``.
         data: A pair ``(x, y)``.
         likelihood: A function from the model's output to the distribution of ``y``.
+
+    Returns:
+        A pure function of a dictionary of weights.
     """
     check_model(model, _NAME)
     check_likelihood(likelihood, _NAME)
-    if holds_ensemble(model):
+    if holds(model, Ensemble):
         raise TypeError(f"{_NAME}: model must be one model, got an Ensemble. Pass ensemble[0]")
-    is_bayesian = any(isinstance(module, Bayesian) for _, module in nnx.iter_modules(model))
     unpack(data, _NAME, "data")
     x, y = as_arrays(tuple(data), "data")[0]
-    f = LogPosterior(copy_of(model) if is_bayesian else bayesianize(model), x, y, likelihood)
+    model = nnx.clone(model) if holds(model, Bayesian) else bayesianize(model)
+    f = LogPosterior(model, x, y, likelihood)
     jax.eval_shape(f, f.position)  # Faults show here, and not in the depths of a sampler.
     return f
 
@@ -98,19 +101,14 @@ class LogPosterior:
     def ensemble(self, draws: Mapping[str, Array]) -> Ensemble:
         """A model for ``predict``, with a member for each row of a sampler's stacked ``draws``.
 
+        The members share one copy of the arrays that were not sampled.
+
         Args:
             draws: Like ``position``, with one more leading axis. Join several chains along it.
         """
         leaves = jax.tree.leaves(draws)
         self._check(draws, jnp.shape(leaves[0])[:1] or (1,) if leaves else (1,), "draws")
-
-        def member(weights: Mapping[str, Array]) -> nnx.Module:
-            model = at_weights(self._model, weights, _NAME)
-            return model.mean_model() if isinstance(model, Bayesian) else model
-
-        graphdef = nnx.graphdef(member(self.position))
-        stacked = jax.vmap(lambda weights: nnx.state(member(weights)))(dict(draws))
-        return Ensemble._of_stacked(nnx.merge(graphdef, stacked))
+        return ensemble_of_draws(self._model, draws, _NAME)
 
     def _check(self, weights: Any, leading: tuple[int, ...], name: str) -> None:
         wanted = {n: leading + shape for n, shape in self._shapes.items()}

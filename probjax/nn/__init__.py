@@ -1,8 +1,15 @@
 """Stochastic modules: Flax modules called as ``module(x, *, key) -> (output, losses)``."""
 
-from probjax.nn._bayesian.blocks import at_weights, bayesian_blocks, posterior_means
-from probjax.nn._bayesian.ensemble import Ensemble, holds_ensemble
-from probjax.nn._bayesian.module import Bayesian, Fixed, bayesianize
+from probjax.nn._bayesian.bayesianize import bayesianize
+from probjax.nn._bayesian.blocks import (
+    at_weights,
+    bayesian_blocks,
+    ensemble_of_draws,
+    posterior_means,
+)
+from probjax.nn._bayesian.ensemble import Ensemble, separate_members
+from probjax.nn._bayesian.members import holds_members, mean_over_members, members_of
+from probjax.nn._bayesian.module import Bayesian
 from probjax.nn._bayesian.moments import model_points
 from probjax.nn._bayesian.priors import Prior, centered_prior, scale_mixture_prior
 from probjax.nn._flows.modules import (
@@ -28,9 +35,10 @@ from probjax.nn._layers.trainable import Trainable, trainable
 from probjax.nn._layers.weight_transforms import TransformedWeights, transform_weights, weight_noise
 from probjax.nn._network.blueprint import Leaf, leaves_of
 from probjax.nn._network.collect import add_loss, call_layer, collect_losses
+from probjax.nn._network.network import AT_MEAN, Network
 from probjax.nn._network.sharding import ShardParams, hand_back, place
 from probjax.nn._network.signature import signature_of, spread, takes_key
-from probjax.nn._network.state import copy_of, map_over_keys, seeded, variables_of
+from probjax.nn._network.state import Fixed, holds, map_over_keys, seeded, variables_of
 from probjax.nn._recurrence.recurrent import recurrent
 from probjax.nn._summaries.summary import Summary, summary
 

@@ -9,7 +9,8 @@ from probjax.prediction._forward import (
     run_model,
 )
 from probjax.prediction._output_points import output_points
-from probjax.prediction._predict import Prediction, predict
+from probjax.prediction._pooling import Prediction
+from probjax.prediction._predict import predict
 from probjax.prediction._temperature import fit_temperature
 
 __all__ = ["Prediction", "export_predictor", "fit_temperature", "predict"]

@@ -11,8 +11,10 @@ from jax import Array
 from probjax.data import as_arrays
 from probjax.distributions import Bernoulli, Categorical
 from probjax.nn import place
-from probjax.prediction._forward import Likelihood, check_model
-from probjax.prediction._predict import Prediction, Predictor
+from probjax.prediction._forward import Likelihood, check_likelihood, check_model
+from probjax.prediction._outputs import OutputSampler
+from probjax.prediction._pooling import Prediction
+from probjax.prediction._predict import predict_batch
 
 _TRIAL_ROWS = 8
 
@@ -30,29 +32,30 @@ def export_predictor(
     correlated: bool = True,
     platforms: Sequence[str] | None = None,
 ) -> jax.export.Exported:
-    """``predict`` for any number of rows, with the weights and the key built in.
-
-    ``serialize()`` on the result gives bytes, and ``jax.export.deserialize(bytes).call(x)`` a
-    dictionary of arrays: ``"aleatoric"``, ``"epistemic"``, and ``"probs"`` for classes, or else the
-    predictive ``"mean"`` and ``"variance"``.
+    """Exports ``predict`` to StableHLO for serving, with the weights and the key built in.
 
     Args:
+        model, likelihood, key, method, num_samples, correlated: As for ``predict``.
         example: A batch of inputs. The result takes other numbers of rows too.
         platforms: Such as ``("cpu", "cuda", "tpu")``, none of which needs to be present. By default
             this machine's.
 
-    The other arguments are those of ``predict``.
+    Returns:
+        A program whose ``serialize()`` gives bytes. ``jax.export.deserialize(bytes).call(x)`` gives
+        a dictionary of arrays: ``"aleatoric"``, ``"epistemic"``, and ``"probs"`` for classes, or
+        else the predictive ``"mean"`` and ``"variance"``.
     """
     caller = "export_predictor"
     check_model(model, caller)
+    check_likelihood(likelihood, caller)
     placed, placement = place(model, None, None, caller)
     graphdef, state = nnx.split(placed)
     model = nnx.merge(graphdef, placement.fetch(state))
     example = jax.device_get(as_arrays(example, "example")[0])
 
     def for_batch(method: str) -> Callable[[Any], _Arrays]:
-        predictor = Predictor(model, likelihood, key, method, num_samples, correlated, caller)
-        return lambda x: _as_arrays(predictor(x))
+        sampler = OutputSampler(model, key, method, num_samples, correlated, caller)
+        return lambda x: _as_arrays(predict_batch(sampler, likelihood, x))
 
     (rows,) = jax.export.symbolic_shape("rows")
     inputs = jax.tree.map(

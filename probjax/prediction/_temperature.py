@@ -1,5 +1,3 @@
-"""Temperature scaling (Guo, Pleiss, Sun and Weinberger 2017)."""
-
 import math
 from typing import Any, Literal
 
@@ -13,8 +11,8 @@ from probjax._checks import check_count
 from probjax._targets import match_targets
 from probjax.data import pairs
 from probjax.likelihoods import tempered
-from probjax.prediction._forward import Likelihood, apply_likelihood
-from probjax.prediction._predict import Predictor
+from probjax.prediction._forward import Likelihood, apply_likelihood, check_likelihood
+from probjax.prediction._outputs import OutputSampler
 
 _NAME = "fit_temperature"
 _LOG_GRID = np.linspace(-14, 14, 57, dtype=np.float32)
@@ -32,30 +30,32 @@ def fit_temperature(
     correlated: bool = True,
     batch_size: int = 1024,
 ) -> float:
-    """The temperature with which ``likelihoods.tempered`` predicts ``data`` best, by its NLL.
+    """Calibrates a model by temperature scaling (Guo, Pleiss, Sun and Weinberger 2017).
 
-    Each pass is tempered before they are pooled, as in ``predict``. The model runs once.
+    Each draw is tempered before they are pooled, as in ``predict``. The model runs once.
 
     Args:
         model: A trained module, or an ``Ensemble``. It is left unchanged.
         data: Rows that it was not trained on: a pair ``(x, y)``, or an iterable of such batches.
         likelihood: Must return a ``Categorical``, a ``Bernoulli`` or a ``Normal``.
         key: Decides the draws, of a model that draws anything.
-        method: As for ``predict``. Use the one that you will predict with.
-        num_samples: As for ``predict``.
-        correlated: As for ``predict``.
-        batch_size: Rows to work on at a time.
+        method, num_samples, correlated, batch_size: As for ``predict``. Use the method that you
+            will predict with.
+
+    Returns:
+        The temperature with which ``likelihoods.tempered`` has the lowest NLL on ``data``.
 
     Raises:
         ValueError: If no temperature is best, as when every label is predicted correctly.
     """
     check_count(batch_size, "batch_size", _NAME)
-    predictor = Predictor(model, likelihood, key, method, num_samples, correlated, _NAME)
-    predictor.spread_over(None)
+    check_likelihood(likelihood, _NAME)
+    sampler = OutputSampler(model, key, method, num_samples, correlated, _NAME)
+    sampler.spread_over(None)
     parts: list[Any] = []
     targets = []
     for x, y in pairs(data, "data", _NAME):
-        parts.extend(map(predictor.outputs, predictor.batches(x, batch_size)))
+        parts.extend(map(sampler, sampler.batches(x, batch_size)))
         targets.append(y)
     y = np.concatenate(targets)
     outputs = jax.tree.map(lambda *leaves: jnp.concatenate(leaves, 1), *parts)

@@ -15,7 +15,7 @@ from probjax._checks import as_key, check_count
 from probjax._targets import match_targets, sum_rows
 from probjax.data import as_arrays, count_rows
 from probjax.losses import Losses, base_name, for_each_row, is_kl, is_per_dataset, per_example
-from probjax.nn import copy_of, map_over_keys
+from probjax.nn import map_over_keys
 from probjax.prediction import (
     Likelihood,
     apply_likelihood,
@@ -111,7 +111,7 @@ def log_likelihood(
     check_count(num_samples, "num_samples", "log_likelihood")
     key = as_key(key, "log_likelihood")
     data, rows = as_arrays(_inputs_and_targets(data, "log_likelihood"), "data")
-    model = copy_of(model)
+    model = nnx.clone(model)
     model.eval()
     graphdef, state = nnx.split(model)
     size = min(rows, max(_ROWS_AT_ONCE // num_samples, 32))

@@ -16,7 +16,7 @@ from probjax.constraints import nonnegative
 from probjax.data import unpack
 from probjax.distributions import Bernoulli, Categorical, require
 from probjax.losses import Losses, for_each_row, is_kl, per_example
-from probjax.nn import Ensemble, map_over_keys
+from probjax.nn import map_over_keys, mean_over_members, members_of
 from probjax.prediction import (
     Likelihood,
     apply_likelihood,
@@ -79,15 +79,17 @@ def elbo(
         model: Any, batch: Any, *, key: Array, context: Context
     ) -> tuple[Array, Mapping[str, Array]]:
         weight = jnp.asarray(kl_weight(context.step) if callable(kl_weight) else kl_weight)
-        members = (len(model),) if isinstance(model, Ensemble) else ()
-        if weight.shape not in ((), members):
-            whom = f"{members[0]} members" if members else "one model"
+        shape = () if (members := members_of(model)) is None else (len(members),)
+        if weight.shape not in ((), shape):
+            whom = f"{shape[0]} members" if shape else "one model"
             raise ValueError(
                 "elbo: kl_weight must be one number, or one for each member of an Ensemble, "
                 f"got shape {weight.shape} for {whom}"
             )
         of_one = functools.partial(weighted, batch, context)
-        return _over_members(of_one, model, as_key(key, "elbo"), jnp.broadcast_to(weight, members))
+        return mean_over_members(
+            of_one, model, as_key(key, "elbo"), jnp.broadcast_to(weight, shape)
+        )
 
     def weighted(
         batch: Any, context: Context, model: Any, key: Array, weight: Array
@@ -135,7 +137,7 @@ def each_member(objective: Objective) -> Objective:
         def of_one(member: Any, key: Array) -> tuple[Array, Mapping[str, Array]]:
             return objective(member, batch, key=key, context=context)
 
-        return _over_members(of_one, model, as_key(key, "each_member"))
+        return mean_over_members(of_one, model, as_key(key, "each_member"))
 
     return averaged
 
@@ -152,11 +154,3 @@ def kl_warmup(steps: int, kl_weight: ArrayLike = 1.0) -> Callable[[ArrayLike], A
     final = as_array(kl_weight, "kl_warmup: kl_weight")
     require(nonnegative, final, "kl_warmup: kl_weight")
     return lambda step: final * jnp.where(jnp.less(step, steps), jnp.divide(step, steps or 1), 1)
-
-
-def _over_members(f: Callable[..., Any], model: Any, key: Array, *args: Array) -> Any:
-    """``f(model, key, *args)``, or its mean over the members of an ensemble."""
-    if not isinstance(model, Ensemble):
-        return f(model, key, *args)
-    results = model.map(f, jax.random.split(key, len(model)), *args)
-    return jax.tree.map(lambda stacked: stacked.mean(0), results)

@@ -14,7 +14,7 @@ from probjax._checks import as_key, drop_trailing_ones, is_traced
 from probjax._jaxpr import with_fast_convolutions
 from probjax._pytree import Pytree, static
 from probjax.data import count_rows
-from probjax.nn import copy_of, variables_of
+from probjax.nn import separate_members, variables_of
 from probjax.prediction import check_model
 from probjax.training._objectives import Context, Objective
 
@@ -45,8 +45,9 @@ class TrainState(Pytree):
                 "optimizer must be an Optax gradient transformation such as optax.adam(1e-3), "
                 f"got {optimizer!r}"
             )
-        model = copy_of(model)
+        model = nnx.clone(model)
         model.train()
+        separate_members(model)
         graphdef, *variables = nnx.split(model, _is_trained, ...)
         params, others = _strongly_typed(variables)
         if not jax.tree.leaves(params):

@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import probjax as pj
 from tests.jobs.common import OBJECTIVE, X, Y, bayesian, fit, values
 from tests.jobs.test_resume import forget_after, quick
+from tests.posteriors import cases as posteriors
 
 KEY = jax.random.key(0)
 VALIDATION = {"validation_data": (X[:11], Y[:11])}
@@ -162,3 +163,11 @@ def test_a_sharded_model_exports_for_one_device():
 def test_a_bad_rule_for_parameters_is_named(rule, message):
     with pytest.raises(ValueError, match=message):
         fit(mesh=mesh_of(AxisType.Auto, data=8), shard_params=rule)
+
+
+@pytest.mark.parametrize("name", posteriors.CASES)
+def test_every_kind_of_posterior_predicts_on_a_mesh(name):
+    model, mesh = posteriors.CASES[name].model, mesh_of(AxisType.Explicit, data=4)
+    for method, rows in (("sample", 7), ("sample", 1), ("moments", 7)):  # One row splits the draws.
+        run = functools.partial(pj.predict, model, X[:rows], pj.Normal, key=KEY, method=method)
+        assert_allclose(values(run(mesh=mesh)), values(run()), atol=1e-5)

@@ -1,14 +1,15 @@
-"""Finds the Bayesian parts of a model, and fixes their weights."""
+"""The Bayesian blocks of a model, and the model at given values of their weights."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
+from probjax.nn._bayesian.ensemble import Ensemble
 from probjax.nn._bayesian.module import Bayesian
-from probjax.nn._network.state import copy_of
+from probjax.nn._network.network import AT_MEAN
+from probjax.posteriors import MeanField, PointMass, Weights
 
 _M = TypeVar("_M", bound=nnx.Module)
 
@@ -29,21 +30,33 @@ def bayesian_blocks(model: Any, caller: str) -> dict[str, Bayesian]:
     return blocks
 
 
-def posterior_means(model: Any, caller: str) -> dict[str, Array]:
+def posterior_means(model: Any, caller: str) -> Weights:
     """The mean of each array of random weights, by its full name."""
     return {
-        prefix + name: loc.get_value()
+        prefix + name: mean
         for prefix, block in bayesian_blocks(model, caller).items()
-        for name, loc in block.loc.items()
+        for name, mean in block.weight_posterior.mean().items()
     }
 
 
 def at_weights(model: _M, weights: Mapping[str, Array], caller: str) -> _M:
-    """A copy in evaluation mode that uses these weights in place of a draw."""
-    model = copy_of(model)
-    model.eval()
-    model.set_attributes(use_mean=True, raise_if_not_found=False)
+    """A temporary copy in evaluation mode, whose posteriors are point masses at ``weights``."""
+    model = nnx.clone(model)
+    AT_MEAN.set_on(model)
     for prefix, block in bayesian_blocks(model, caller).items():
-        for name, loc in block.loc.items():
-            loc.set_value(jnp.asarray(weights[prefix + name]))
+        block._use(PointMass({name: weights[prefix + name] for name in block.priors}))
     return model
+
+
+def ensemble_of_draws(model: nnx.Module, draws: Mapping[str, Array], caller: str) -> Ensemble:
+    """``model`` in evaluation mode at each row of ``draws``, with one copy of its other arrays."""
+    model = nnx.clone(model)
+    AT_MEAN.set_on(model)
+    if isinstance(model, Bayesian):
+        return Ensemble._of_draws(model.mean_model(), dict(draws))
+    means: Weights = {}
+    for prefix, block in bayesian_blocks(model, caller).items():
+        if not isinstance(block.weight_posterior, MeanField):
+            block._store(PointMass(block.weight_posterior.mean()))
+        means |= {f"{prefix}loc/{name}": draws[prefix + name] for name in block.priors}
+    return Ensemble._of_draws(model, means)

@@ -7,7 +7,7 @@ import operator
 import types
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,15 +17,16 @@ from jax import Array
 
 from probjax._checks import as_key, is_traced
 from probjax.losses import Losses
-from probjax.nn._network.blueprint import leaves_of
+from probjax.nn._network.blueprint import arrays_of, with_arrays
 from probjax.nn._network.collect import call_layer
 from probjax.nn._network.graph_module import GraphModule
 from probjax.nn._network.signature import signature_of, takes_key, with_key
-from probjax.nn._network.state import seeded, track_updates, variables_of, write
+from probjax.nn._network.state import call_on_copy, seeded, track_updates, variables_of, write
+from probjax.posteriors import SampleSet, Weights
 
 
 class Ensemble(GraphModule):
-    """A deep ensemble (Lakshminarayanan, Pritzel and Blundell 2017): equal belief in each member.
+    """A deep ensemble (Lakshminarayanan, Pritzel and Blundell 2017): an equal mixture of models.
 
     ``elbo`` trains all the members at once, each on its own loss, and ``predict`` pools them all.
     A direct call runs one member, drawn by the key, as a Bayesian model runs one set of weights.
@@ -42,6 +43,7 @@ class Ensemble(GraphModule):
 
     Attributes:
         members: One module, in which every array has a leading axis that runs over the members.
+            In an ensemble of MCMC draws, it has size 1 for the arrays that all of them share.
     """
 
     def __init__(self, models: Iterable[nnx.Module], *, vectorize: bool | None = None) -> None:
@@ -64,9 +66,11 @@ class Ensemble(GraphModule):
             )
 
     @classmethod
-    def _of_stacked(cls, members: nnx.Module, vectorize: bool | None = None) -> "Ensemble":
-        ensemble = cls([_select(members, 0)], vectorize=vectorize)
-        ensemble.members = members
+    def _of_draws(cls, model: nnx.Module, draws: Weights) -> "Ensemble":
+        """``model`` with each row of ``draws`` in place of those arrays. The rest are shared."""
+        ensemble, arrays = cls([model]), arrays_of(model)
+        stacked = {name: jnp.asarray(x, arrays[name].dtype) for name, x in draws.items()}
+        ensemble.members = with_arrays(ensemble.members, stacked)
         return ensemble
 
     def map(self, f: Callable[..., Any], *args: Any) -> Any:
@@ -79,46 +83,42 @@ class Ensemble(GraphModule):
             args: Pytrees of arrays with a row for each member. What all members share, ``f`` should
                 close over.
         """
-        graphdef, state = nnx.split(self.members)
-        paths: list[tuple[Any, ...]] = []
 
-        def one(inputs: tuple[nnx.State, tuple[Any, ...]]) -> tuple[Any, list[Any]]:
-            member = nnx.merge(graphdef, inputs[0], copy=True)
-            changes = track_updates(member)
-            result, changed = f(member, *inputs[1]), changes()
-            paths[:] = changed
-            return result, list(changed.values())
+        def one(arrays: Weights, *args: Any) -> Any:
+            return call_on_copy(f, with_arrays(self.members, arrays), *args)
 
-        each = jax.vmap(one) if self._vectorized() else functools.partial(jax.lax.map, one)
-        results, changed = each((state, args))
-        write(self.members, dict(zip(paths, changed, strict=True)))
+        results, updates = self._samples.map(one, *args, vectorize=self.vectorize)
+        write(self.members, updates)
         return results
 
     def __call__(self, *args: Any, key: Array, **kwargs: Any) -> tuple[Any, Losses]:
         """The output and losses of one member, drawn at random."""
         choice_key, stream_key, key = jax.random.split(as_key(key, "an Ensemble"), 3)
         index = jax.random.randint(choice_key, (), 0, len(self))
-        member, stacked = _select(self.members, index), variables_of(self.members)
+        member, stacked = self._member(index), variables_of(self.members)
         changes = track_updates(member)
         with seeded(member, stream_key) as stand_in:
             result = call_layer(stand_in, args, key, **kwargs)
+
+        def put(old: Array, new: Array) -> Array:
+            return jnp.broadcast_to(old, (len(self), *old.shape[1:])).at[index].set(new)
+
         updates = {
-            path: jax.tree.map(lambda old, new: old.at[index].set(new), stacked[path], variable)
-            for path, variable in changes().items()
-            if len(jax.tree.leaves(stacked.get(path)))
-            == len(jax.tree.leaves(variable))  # Not `sow`.
+            path: jax.tree.map(put, stacked[path], variable)
+            for path, variable in changes().items()  # What `sow` appends is a log, and not state.
+            if len(jax.tree.leaves(stacked.get(path))) == len(jax.tree.leaves(variable))
         }
         write(self.members, updates)
         return result
 
     def __len__(self) -> int:
-        return len(jax.tree.leaves(nnx.state(self.members))[0])
+        return max(x.shape[0] for x in jax.tree.leaves(nnx.state(self.members)))
 
     def __getitem__(self, index: int) -> Any:
         """A copy of one member."""
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"Ensemble has {len(self)} members, got index {index}")
-        return _select(self.members, index)
+        return self._member(index)
 
     def __iter__(self) -> Iterator[Any]:
         return (self[i] for i in range(len(self)))
@@ -127,21 +127,15 @@ class Ensemble(GraphModule):
     def _call_signature(self) -> inspect.Signature:
         return with_key(signature_of(self.members))
 
-    def _refuse_moments(self, *args: Any) -> NoReturn:
-        raise ValueError(
-            "moments: an Ensemble must be the outermost module, got one inside another. "
-            "Make an ensemble of whole models"
-        )
+    @property
+    def _samples(self) -> SampleSet:
+        return SampleSet(arrays_of(self.members))
 
-    # What a container's `moments` asks of each block with random weights.
-    _weight_moments = _pin = _refuse_moments
+    def _member(self, index: int | Array) -> Any:
+        return with_arrays(self.members, self._samples.at(index))
 
-    def _vectorized(self) -> bool:
-        if self.vectorize is not None:
-            return self.vectorize
-        # Mapped over its kernel, a convolution becomes a grouped one.
-        params = jax.tree.leaves(nnx.state(self.members, nnx.Param))
-        return jax.default_backend() != "cpu" or all(x.ndim <= 3 for x in params)
+    def _members(self) -> "Ensemble":
+        return self
 
     def __repr__(self) -> str:
         return f"Ensemble({len(self)} of {type(self.members).__name__})"
@@ -149,15 +143,12 @@ class Ensemble(GraphModule):
     __str__ = __repr__
 
 
-def holds_ensemble(model: Any) -> bool:
-    """Whether ``model`` is an ensemble, or has one inside."""
-    modules = nnx.iter_modules(model) if isinstance(model, nnx.Module) else ()
-    return any(isinstance(module, Ensemble) for _, module in modules)
-
-
-def _select(members: nnx.Module, index: int | Array) -> Any:
-    graphdef, state = nnx.split(members)
-    return nnx.merge(graphdef, jax.tree.map(lambda x: jnp.asarray(x)[index], state))
+def separate_members(model: nnx.Module) -> None:
+    """Gives each member of any ensemble in ``model`` its own arrays, so that they train apart."""
+    for ensemble in [m for _, m in nnx.iter_modules(model) if isinstance(m, Ensemble)]:
+        arrays, count = arrays_of(ensemble.members), len(ensemble)
+        if copies := {name: x.repeat(count, 0) for name, x in arrays.items() if len(x) < count}:
+            ensemble.members = with_arrays(ensemble.members, copies)
 
 
 def _check_members(models: list[Any]) -> None:
@@ -195,8 +186,7 @@ def _are_clones(models: list[Any]) -> bool:
 
 
 def _layout(model: nnx.Module) -> dict[str, str]:
-    kinds = {leaf.name: jax.typeof(leaf.value) for leaf in leaves_of(variables_of(model))}
-    return {name: f"{kind.dtype}{list(kind.shape)}" for name, kind in kinds.items()}
+    return {name: f"{x.dtype}{list(x.shape)}" for name, x in arrays_of(model).items()}
 
 
 def _alike(a: Any, b: Any) -> bool:

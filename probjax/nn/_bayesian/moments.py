@@ -10,6 +10,7 @@ from jax import Array
 
 from probjax.losses import Losses, is_per_dataset
 from probjax.moments import MuVar, OutputOptions, batch_moments
+from probjax.nn._bayesian.fixed_draws import weight_factors
 from probjax.nn._network.collect import call_layer
 from probjax.nn._network.state import seeded, track_updates, write
 
@@ -48,14 +49,11 @@ def _propagate(
 def _run(
     request: Any, graphdef: Any, state: Any, rows: dict[int, Any], shared: dict[int, Any]
 ) -> tuple[Any, Losses, Any]:
-    blocks = _blocks(nnx.merge(graphdef, state, copy=True))
-    weights, kls = [b._weight_moments() for b in blocks], [b._kl({}) for b in blocks]
+    weights, model_at = weight_factors(nnx.merge(graphdef, state, copy=True))
     options, structure, static = request
 
     def call(weights: Any, arrays: dict[int, Any]) -> tuple[Any, Losses, Any]:
-        model = nnx.merge(graphdef, state, copy=True)
-        for block, values, kl in zip(_blocks(model), weights, kls, strict=True):
-            block._pin(values, kl)
+        model = model_at(weights)
         leaves = (arrays.get(i, x) for i, x in enumerate(static))
         (args, kwargs), changes = structure.unflatten(leaves), track_updates(model)
         # Draws are averaged over, so the keys only tell one from another.
@@ -64,8 +62,3 @@ def _run(
         return output, losses, changes()
 
     return batch_moments(call, weights, rows, shared, options, is_per_dataset)
-
-
-def _blocks(model: nnx.Module) -> list[Any]:
-    """The Bayesian blocks of a model, each once."""
-    return [module for _, module in nnx.iter_modules(model) if hasattr(module, "_pin")]

@@ -1,6 +1,5 @@
-"""Priors over weights, and the KL divergence from a posterior to one."""
+"""Priors over weights."""
 
-import contextlib
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -9,16 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax.distributions import (
-    HALF_LOG_2PI,
     Categorical,
     Distribution,
-    Independent,
     MixtureSameFamily,
     Normal,
     check_distribution_type,
-    kl_divergence,
 )
-from probjax.moments import GENTLE, average, regress, sigma_points
 
 Prior: TypeAlias = Distribution | Callable[[str, Array], Distribution]
 
@@ -26,9 +21,15 @@ Prior: TypeAlias = Distribution | Callable[[str, Array], Distribution]
 def scale_mixture_prior(
     wide: float = 1.0, narrow: float = 0.0025, wide_fraction: float = 0.5
 ) -> MixtureSameFamily:
-    """Two normals around 0: the narrow one prunes weights and the wide one lets some grow.
+    """The scale mixture prior of Bayes by Backprop (Blundell and others 2015).
 
-    The prior of Blundell and others (2015), "Weight Uncertainty in Neural Networks".
+    Args:
+        wide, narrow: The standard deviations of two normals around 0. The narrow one prunes
+            weights, and the wide one lets some grow.
+        wide_fraction: The probability of the wide one.
+
+    Returns:
+        A ``prior`` for ``bayesianize``.
     """
     if not 0 <= wide_fraction <= 1:
         raise ValueError(
@@ -39,7 +40,14 @@ def scale_mixture_prior(
 
 
 def centered_prior(scale: float = 0.1) -> Callable[[str, Array], Normal]:
-    """A normal around each weight's starting value, which keeps a trained model near itself."""
+    """A Gaussian prior around the starting weights, which keeps a pretrained model near itself.
+
+    Args:
+        scale: Its standard deviation.
+
+    Returns:
+        A ``prior`` for ``bayesianize``.
+    """
     if not 0 < scale < float("inf"):
         raise ValueError(f"centered_prior: scale must be positive and finite, got {scale}")
     return lambda name, weights: Normal(weights, scale)
@@ -74,40 +82,3 @@ def prior_for(prior: Prior | None, name: str, weights: Array) -> Distribution:
             f"infinite, got a {type(d).__name__} whose values are {d.support}"
         )
     return d
-
-
-def weight_kl(
-    posterior: Normal, log_scale: Array, prior: Distribution, draw: Array | None = None
-) -> Array:
-    """The KL of one array of weights: in closed form, else from ``draw``, else by quadrature."""
-    if type(prior) is Normal:
-        # The general rule keeps each term's relative accuracy, which a sum does not need, and
-        # takes a logarithm that is known here. That would be a fifth of a training step.
-        prior = prior._prepare()[0]
-        spread = (posterior.loc - prior.loc) ** 2 + posterior.scale**2
-        return jnp.sum(spread * (0.5 / prior.scale**2) - log_scale + (jnp.log(prior.scale) - 0.5))
-    q = Independent(posterior, len(prior.event_shape)) if prior.event_shape else posterior
-    try:
-        return kl_divergence(q, prior).sum()
-    except NotImplementedError:
-        entropy = jnp.sum(log_scale + HALF_LOG_2PI + 0.5)
-        log_prior = _expected_log_prob(posterior, prior) if draw is None else prior.log_prob(draw)
-        return -entropy - log_prior.sum()
-
-
-def _expected_log_prob(posterior: Normal, prior: Distribution) -> Array:
-    loc, scale = posterior.mean(), posterior.stddev()
-    if prior.event_shape:
-        points = sigma_points(64, prior.event_shape, loc.dtype)
-        return average(lambda z: prior.log_prob(loc + scale * z), points)
-    # A sparse prior has a kink or a spike at its centre, which can be far narrower than `scale`.
-    offset = _centre(prior) - loc
-    cuts = [offset + side * scale / 4 for side in (-1, 0, 1)]
-    return regress(prior.log_prob, loc, scale**2, cuts, GENTLE).mean
-
-
-def _centre(prior: Distribution) -> Array | float:
-    for statistic in (prior.mode, prior.mean):
-        with contextlib.suppress(NotImplementedError):
-            return jnp.nan_to_num(statistic())
-    return 0.0

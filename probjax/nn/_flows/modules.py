@@ -14,7 +14,6 @@ from jax import Array
 from probjax._checks import Values, as_array, check_callable, check_choice, check_count
 from probjax.bijectors import Affine, Bijector, Compose, check_bijector_type
 from probjax.distributions import Distribution, Normal, TransformedDistribution, check_array_valued
-from probjax.nn._bayesian.module import Fixed
 from probjax.nn._flows.layers import (
     AutoregressiveLayers,
     CouplingLayers,
@@ -24,6 +23,7 @@ from probjax.nn._flows.layers import (
     outputs_per_entry,
 )
 from probjax.nn._layers.distribution_source import distribution_from, hold
+from probjax.nn._network.state import Fixed
 
 
 class Flow(nnx.Module):

@@ -15,7 +15,6 @@ from probjax.nn._layers.example import as_example
 from probjax.nn._layers.sequential import StochasticSequential
 from probjax.nn._network.collect import call_layer
 from probjax.nn._network.signature import signature_of, spread
-from probjax.nn._network.state import copy_of
 
 # Under a new value of this, JAX skips no call inside `jit` for having traced it before.
 _trace_cache_key = jax.make_user_context()
@@ -56,7 +55,7 @@ def build(layers: Any, example: Any, *, key: Array) -> Any:
     holder = nnx.List([declared])  # So that the model itself can be replaced.
     # A layer that has just been made may hold deferred layers of its own.
     while True:
-        holder = copy_of(holder)
+        holder = nnx.clone(holder)
         sizes = _trace(holder[0], example)
         unbuilt = deferred_in(holder)
         key, own = jax.random.split(key)
@@ -95,7 +94,7 @@ def _trace(model: nnx.Module, example: Any) -> dict[Declaration, dict[str, Any]]
     """The input sizes that each deferred layer meets."""
 
     def call(x: Any) -> Any:
-        copy = copy_of(model)
+        copy = nnx.clone(model)
         return call_layer(copy, spread(copy, x), jax.random.key(0))
 
     sizes: dict[Declaration, dict[str, Any]] = {}

@@ -6,8 +6,8 @@ import jax
 from flax import nnx
 
 from probjax.distributions import Distribution, check_distribution_type
-from probjax.nn._bayesian.module import Fixed
 from probjax.nn._layers.sequential import hidden_module
+from probjax.nn._network.state import Fixed
 
 
 def hold(source: Any, subject: str) -> Any:

@@ -12,13 +12,14 @@ from jax.typing import ArrayLike
 
 from probjax._checks import as_key
 from probjax.losses import Losses
-from probjax.nn._bayesian.module import Bayesian, Fixed, is_trainable
+from probjax.nn._bayesian.module import Bayesian
 from probjax.nn._layers.deferred import check_built
 from probjax.nn._layers.sequential import seeded_once
 from probjax.nn._layers.wrapper import Wrapper, as_strength, check_module
-from probjax.nn._network.blueprint import Leaf, leaves_of
+from probjax.nn._network.blueprint import Leaf, weights_of
 from probjax.nn._network.collect import call_layer
 from probjax.nn._network.select import choose
+from probjax.nn._network.state import Fixed
 
 _M = TypeVar("_M", bound=nnx.Module)
 
@@ -160,7 +161,7 @@ def _weights(model: nnx.Module, skip: bool) -> list[tuple[Leaf, bool]]:
     return [
         (leaf, skipped)
         for path, variable, skipped in found.values()
-        for leaf in filter(is_trainable, leaves_of({path: variable}))
+        for leaf in weights_of({path: variable})
     ]
 
 

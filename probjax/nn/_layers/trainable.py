@@ -26,7 +26,7 @@ from probjax.distributions import (
     Truncated,
     TruncatedNormal,
 )
-from probjax.nn._bayesian.module import Fixed
+from probjax.nn._network.state import Fixed
 
 _T = TypeVar("_T", bound=Distribution | Bijector)
 _Visit: TypeAlias = Callable[[str, Array, Constraint], Array]

@@ -13,17 +13,17 @@ from jax.typing import ArrayLike
 
 from probjax._checks import as_key, check_callable, describe
 from probjax.distributions import Normal
-from probjax.nn._bayesian.module import Bayesian, Fixed, is_trainable
+from probjax.nn._bayesian.module import Bayesian
 from probjax.nn._layers.deferred import check_built
 from probjax.nn._layers.distribution_source import check_not_hidden
 from probjax.nn._layers.sequential import seeded_once
 from probjax.nn._layers.wrapper import Wrapper, as_strength
-from probjax.nn._network.blueprint import Leaf, leaves_of
+from probjax.nn._network.blueprint import Leaf, leaves_of, weights_of
 from probjax.nn._network.collect import call_layer
 from probjax.nn._network.reuse import Pinnable, earlier_use, pin_draws
 from probjax.nn._network.select import choose
 from probjax.nn._network.signature import signature_of, takes_key
-from probjax.nn._network.state import variables_of
+from probjax.nn._network.state import Fixed, holds, variables_of
 
 
 def transform_weights(
@@ -75,7 +75,7 @@ class TransformedWeights(Wrapper, Pinnable):
         self, module: Any, theta_fn: Callable[..., Array], select: Any, caller: str
     ) -> None:
         super().__init__(module, caller)
-        if any(isinstance(part, Bayesian) for _, part in nnx.iter_modules(module)):
+        if holds(module, Bayesian):
             raise ValueError(
                 f"{caller}: model must not be Bayesian, got a {type(module).__name__} that is or "
                 f"holds such a block. Use bayesianize({caller}(model, ...))"
@@ -84,7 +84,7 @@ class TransformedWeights(Wrapper, Pinnable):
         self._names: frozenset[str] | None = None
         if select is not ...:
             check_built(module, f"{caller} with select")
-            chosen = choose(module, _weights(module), select, caller)
+            chosen = choose(module, weights_of(variables_of(module)), select, caller)
             self._names = frozenset(leaf.name for leaf in chosen)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -99,15 +99,14 @@ class TransformedWeights(Wrapper, Pinnable):
 
     def transformed(self, key: Array | None = None) -> Any:
         """The model with the weights that a call with ``key`` uses. It shares the other state."""
-        leaves = [w for w in _weights(self.module) if self._names is None or w.name in self._names]
+        state = variables_of(self.module)
+        leaves = [w for w in weights_of(state) if self._names is None or w.name in self._names]
         if takes_key(self.theta_fn):
             key = jax.random.fold_in(as_key(key, "transformed"), 0)
             options = [{"key": own} for own in jax.random.split(key, len(leaves))]
         else:
             options = [{}] * len(leaves)
         new = {w.name: self._apply(w, own) for w, own in zip(leaves, options, strict=True)}
-
-        state = variables_of(self.module)
         for path in {leaf.path for leaf in leaves}:
             values = [new.get(w.name, w.value) for w in leaves_of({path: state[path]})]
             state[path] = jax.tree.unflatten(jax.tree.structure(state[path]), values)
@@ -155,7 +154,3 @@ class _Noise(nnx.Module):
         """Follows ``nnx.view``."""
         if deterministic is not None:
             self.deterministic = deterministic
-
-
-def _weights(module: nnx.Module) -> list[Leaf]:
-    return list(filter(is_trainable, leaves_of(variables_of(module))))

@@ -23,6 +23,11 @@ class Leaf:
     variable: Any
     value: Any
 
+    @property
+    def is_trainable(self) -> bool:
+        is_float = jnp.issubdtype(jax.dtypes.result_type(self.value), jnp.floating)
+        return isinstance(self.variable, nnx.Param) and is_float
+
 
 def leaves_of(variables: Mapping[tuple[Any, ...], Any]) -> Iterator[Leaf]:
     """Names arrays by their paths, as in ``"layers/0/kernel"``."""
@@ -31,6 +36,25 @@ def leaves_of(variables: Mapping[tuple[Any, ...], Any]) -> Iterator[Leaf]:
         for i, value in enumerate(values):
             name = "/".join(map(str, path if len(values) == 1 else (*path, i)))
             yield Leaf(name, path, variable, value)
+
+
+def arrays_of(model: nnx.Module) -> dict[str, Array]:
+    """All the arrays of ``model``, by name."""
+    return {leaf.name: jnp.asarray(leaf.value) for leaf in leaves_of(variables_of(model))}
+
+
+def with_arrays(model: nnx.Module, arrays: Mapping[str, Array]) -> Any:
+    """A copy of ``model`` with ``arrays`` in place of those of the same names."""
+    variables = variables_of(model)
+    values = [arrays.get(leaf.name, leaf.value) for leaf in leaves_of(variables)]
+    filled = jax.tree.unflatten(jax.tree.structure(list(variables.values())), values)
+    state = nnx.from_flat_state(dict(zip(variables, filled, strict=True)))
+    return nnx.merge(nnx.graphdef(model), state, copy=True)
+
+
+def weights_of(variables: Mapping[tuple[Any, ...], Any]) -> list[Leaf]:
+    """The arrays that an optimiser can train."""
+    return [leaf for leaf in leaves_of(variables) if leaf.is_trainable]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,20 +74,27 @@ class Blueprint:
     name: str
     graphdef: Any = dataclasses.field(repr=False)
     slots: tuple[_Slot, ...] = dataclasses.field(repr=False)
+    statistics: frozenset[str] = dataclasses.field(repr=False)  # The names of `nnx.BatchStat`s.
     signature: inspect.Signature = dataclasses.field(repr=False, compare=False)
 
     @classmethod
     def of(cls, model: Any) -> "Blueprint":
-        slots = (
+        variables = variables_of(model)
+        slots = tuple(
             _Slot(
                 path,
                 jax.tree.structure(variable),
                 tuple(leaf.name for leaf in leaves_of({path: variable})),
                 jnp.shape(variable.get_value()) if isinstance(variable, nnx.RngState) else None,
             )
-            for path, variable in variables_of(model).items()
+            for path, variable in variables.items()
         )
-        return cls(type(model).__name__, nnx.graphdef(model), tuple(slots), signature_of(model))
+        statistics = frozenset(
+            leaf.name for leaf in leaves_of(variables) if isinstance(leaf.variable, nnx.BatchStat)
+        )
+        return cls(
+            type(model).__name__, nnx.graphdef(model), slots, statistics, signature_of(model)
+        )
 
     def build(self, arrays: Mapping[str, Array], key: Array) -> Any:
         """A new model that holds ``arrays``, with random streams that start from ``key``."""

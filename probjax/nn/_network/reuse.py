@@ -77,6 +77,17 @@ def earlier_use(block: Any, key: Array) -> Use | None:
     return current.finished.get(id(block))
 
 
+def key_of_earlier_use(block: Any, key: Array) -> Array | None:
+    """The key that a Bayesian block has drawn its weights with, if it has. Else records ``key``."""
+    first = earlier_use(block, key)
+    if first and first.trace != get_opaque_trace_state():
+        raise RuntimeError(
+            "a Bayesian block used by two layers of a StochasticSequential must share one draw "
+            "of its weights, which cannot cross the JAX transformation around one of its uses"
+        )
+    return first.key if first else None
+
+
 def is_shared(block: Any) -> bool:
     """Whether more than one layer of the running containers holds ``block``."""
     current = _pass.get(None)

@@ -11,7 +11,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from probjax._checks import Shape, is_traced
 from probjax._devices import Placement, axes_of, fits, is_same_everywhere, present_spec, put
-from probjax.nn._network.blueprint import leaves_of
+from probjax.nn._network.blueprint import leaves_of, with_arrays
 from probjax.nn._network.state import variables_of
 
 ShardParams: TypeAlias = str | Callable[[str, Shape], PartitionSpec] | None
@@ -42,7 +42,7 @@ def place(
             f"function (name, shape) -> PartitionSpec, got {shard_params!r}"
         )
     mesh = Mesh(mesh.devices, mesh.axis_names, (AxisType.Auto,) * len(mesh.axis_names))
-    variables, arrays, used = variables_of(model), [], set[str]()
+    variables, arrays, used = variables_of(model), {}, set[str]()
     if mesh.is_multi_process and not is_same_everywhere(variables):
         raise ValueError(
             f"{caller}: model must start the same in every process, got different values. Build "
@@ -52,13 +52,11 @@ def place(
         spec = present_spec(leaf.value, mesh)
         if shard_params is not None and isinstance(leaf.variable, nnx.Param):
             spec = _chosen_spec(leaf.name, jnp.shape(leaf.value), mesh, shard_params, caller)
-        arrays.append(put(leaf.value, NamedSharding(mesh, spec)))
+        arrays[leaf.name] = put(leaf.value, NamedSharding(mesh, spec))
         used.update(axes_of(spec))
-    placed = jax.tree.unflatten(jax.tree.structure(list(variables.values())), arrays)
-    state = nnx.from_flat_state(dict(zip(variables, placed, strict=True)))
     first, *others = mesh.axis_names
     row_axes = (first, *(axis for axis in others if axis not in used))
-    return nnx.merge(nnx.graphdef(model), state, copy=True), Placement(mesh, row_axes)
+    return with_arrays(model, arrays), Placement(mesh, row_axes)
 
 
 def hand_back(model: Any, placement: Placement) -> Any:

@@ -1,11 +1,10 @@
 """What a layer's signature says about how to call it."""
 
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 
-def signature_of(f: Callable[..., Any]) -> inspect.Signature:
+def signature_of(f: Any) -> inspect.Signature:
     """That of ``f``, or ``(*args, **kwargs)`` where Python cannot tell.
 
     A module that passes its arguments on to another says so with ``_call_signature``.
@@ -16,7 +15,7 @@ def signature_of(f: Callable[..., Any]) -> inspect.Signature:
         return inspect.signature(lambda *args, **kwargs: None)
 
 
-def takes_key(f: Callable[..., Any]) -> bool:
+def takes_key(f: Any) -> bool:
     """Whether ``f`` has a parameter for a PRNG key. Attention's ``key, value`` is no such thing."""
     parameters = signature_of(f).parameters
     if "key" not in parameters:
@@ -40,7 +39,7 @@ def mode_flags(deterministic: bool) -> dict[str, bool]:
 
 
 def open_parameters(
-    f: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> dict[str, inspect.Parameter]:
     """The parameters of ``f`` that these arguments leave unfilled."""
     parameters = signature_of(f).parameters
@@ -49,7 +48,7 @@ def open_parameters(
     return {name: p for name, p in parameters.items() if name not in filled}
 
 
-def spread(f: Callable[..., Any], x: Any) -> tuple[Any, ...]:
+def spread(f: Any, x: Any) -> tuple[Any, ...]:
     """The positional arguments that pass ``x`` to ``f``: a tuple's items if it takes that many."""
     if type(x) is not tuple:
         return (x,)

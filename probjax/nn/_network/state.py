@@ -13,13 +13,17 @@ _M = TypeVar("_M")
 _Variables: TypeAlias = dict[tuple[Any, ...], Any]
 
 
+class Fixed(nnx.Variable):
+    """State that no optimiser should touch."""
+
+
 def is_module(x: Any) -> bool:
     return isinstance(x, nnx.Module)
 
 
-def copy_of(module: _M) -> _M:
-    """A copy that shares the arrays and no variable, and may be changed in the current trace."""
-    return nnx.merge(*nnx.split(module), copy=True)
+def holds(model: Any, kind: type) -> bool:
+    """Whether ``model`` is a module of that kind, or has one inside."""
+    return is_module(model) and any(isinstance(m, kind) for _, m in nnx.iter_modules(model))
 
 
 def variables_of(module: Any) -> _Variables:
@@ -44,29 +48,24 @@ def seeded(module: _M, key: Array) -> Iterator[_M]:
     if not isinstance(module, nnx.Module) or not _streams(module):
         yield module
         return
-    stand_in = copy_of(module)
+    stand_in = nnx.clone(module)
     reseed(stand_in, key)
     changes = track_updates(stand_in)
     yield stand_in
     write(module, changes())
 
 
+def call_on_copy(f: Callable[..., Any], module: Any, *args: Any) -> tuple[Any, _Variables]:
+    """``f(module, *args)`` as a pure function: its result, and the state that it assigned."""
+    module = nnx.clone(module)
+    updates = track_updates(module)
+    return f(module, *args), updates()
+
+
 def map_over_keys(f: Callable[[Any, Array], Any], module: Any, keys: Array) -> Any:
     """``f(module, key)`` for each key, stacked. The module's statistics get the mean update."""
-
-    def one(key: Array) -> tuple[Any, list[Any]]:
-        stand_in = copy_of(module)
-        changes = track_updates(stand_in)
-        result, changed = f(stand_in, key), changes()
-        paths.extend(changed)
-        return result, list(changed.values())
-
-    def average(x: Array) -> Array:
-        return x.mean(0) if jnp.issubdtype(x.dtype, jnp.inexact) else x[0]
-
-    paths: list[tuple[Any, ...]] = []
-    results, changed = jax.vmap(one)(keys)
-    write(module, dict(zip(paths, jax.tree.map(average, changed), strict=True)))
+    results, updates = jax.vmap(lambda key: call_on_copy(f, module, key))(keys)
+    write_mean(module, updates)
     return results
 
 
@@ -102,6 +101,15 @@ def write(module: Any, changes: _Variables) -> None:
             "argument and return it, or use pj.train_step."
         )
         raise
+
+
+def write_mean(module: Any, stacked: _Variables) -> None:
+    """Assigns the mean of several updates. Counters, which have no mean, take the first."""
+
+    def average(x: Array) -> Array:
+        return x.mean(0) if jnp.issubdtype(x.dtype, jnp.inexact) else x[0]
+
+    write(module, jax.tree.map(average, stacked))
 
 
 def _streams(module: Any) -> list[nnx.RngStream]:

@@ -24,7 +24,7 @@ from probjax.nn._bayesian.module import Bayesian
 from probjax.nn._network.collect import call_layer
 from probjax.nn._network.reuse import Pass, Pinnable, Use, _pass, earlier_use, is_shared
 from probjax.nn._network.signature import signature_of, takes_key
-from probjax.nn._network.state import copy_of, is_module, reseed, variables_of, write
+from probjax.nn._network.state import is_module, reseed, variables_of, write
 
 _KEYS = ("key", "sequence_key")
 
@@ -59,7 +59,7 @@ class Cell:
         self._paths: list[tuple[Any, ...]] = []  # Of the variables that a step changes.
         self._modules = self._parts(self.weights)[0]
         # A module's own streams start from the key, if there is one, and then do not advance.
-        self._start = copy_of(self._modules)
+        self._start = nnx.clone(self._modules)
         if key is not None:
             reseed(self._start, jax.random.fold_in(key, 0))
         outer, here = _pass.get(None), get_opaque_trace_state()
@@ -120,7 +120,7 @@ class Cell:
     ) -> tuple[Stepped, dict[tuple[Any, ...], list[Array]], list[Use]]:
         """One call on copies of the modules; the variables it changed; the blocks it used first."""
         modules, assemble = self._parts(weights)
-        modules = copy_of(modules)
+        modules = nnx.clone(modules)
         streams = variables_of(self._start).items()
         write(modules, {path: v for path, v in streams if isinstance(v, nnx.RngState)})
         write(modules, _assigned(modules, self._paths, variables))

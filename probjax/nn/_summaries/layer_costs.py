@@ -25,7 +25,7 @@ from probjax.nn._bayesian.module import Bayesian
 from probjax.nn._layers.sequential import StochasticSequential
 from probjax.nn._layers.wrapper import Wrapper
 from probjax.nn._network.blueprint import Blueprint, leaves_of
-from probjax.nn._network.state import copy_of, is_module, variables_of
+from probjax.nn._network.state import is_module, variables_of
 
 # The calls that lead to a call: for each, the layer's name and how often its caller has called it.
 Place: TypeAlias = tuple[tuple[str, int], ...]
@@ -51,7 +51,7 @@ class Probe:
         self._marks: dict[str, Place] = {}
         self._starts: set[str] = set()
         self._open: list[tuple[Place, collections.Counter[str]]] = []
-        self._model = copy_of(model)
+        self._model = nnx.clone(model)
         if marked:
             self._instrument(self._model, (), frozenset())
 
@@ -59,7 +59,7 @@ class Probe:
         """The FLOPs of each call in ``run(model, example)`` that its result needs."""
         self.calls = {}
         with counting(True):
-            jaxpr = self.unknowns.trace(lambda x: run(copy_of(self._model), x), example)
+            jaxpr = self.unknowns.trace(lambda x: run(nnx.clone(self._model), x), example)
         steps = list(Unroller(self.unknowns).steps(jaxpr))
         # A call may be traced only for its shapes, or lie in a branch that is counted as a whole.
         branches = (body for step in steps if step.eqn for body in bodies(step.eqn))
@@ -101,7 +101,7 @@ class Probe:
     def _instrument_inside(self, block: Bayesian, path: tuple[str, ...]) -> None:
         inner = block.mean_model()
         leaves = leaves_of(variables_of(inner))
-        random = frozenset(id(leaf.variable) for leaf in leaves if leaf.name in block.loc)
+        random = frozenset(id(leaf.variable) for leaf in leaves if leaf.name in block.priors)
         self._instrument(inner, path, random, is_row=False)
         block._blueprint = Blueprint.of(inner)
 

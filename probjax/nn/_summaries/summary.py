@@ -18,7 +18,6 @@ from probjax.nn._layers.example import as_example
 from probjax.nn._layers.wrapper import check_module
 from probjax.nn._network.collect import call_layer
 from probjax.nn._network.signature import spread
-from probjax.nn._network.state import copy_of
 from probjax.nn._summaries.layer_costs import Call, Probe
 
 _PASSES = ("sample", "mean", "moments")
@@ -103,7 +102,7 @@ def summary(model: nnx.Module, example: Any, *, depth: int | None = None) -> Sum
     if depth is not None:
         check_count(depth, "depth", "summary", minimum=0)
     example = as_example(example, "summary")
-    model = copy_of(model)
+    model = nnx.clone(model)
     model.eval()
     probe = Probe(model, Unknowns(example))
     costs = {"sample": probe.costs(_sample, example)}
@@ -142,7 +141,7 @@ def _moments(model: Any, x: Any, correlated: bool = False) -> Any:
     # A batch of unknown size cannot be cut into chunks, so its rows are all taken at once.
     sizes = [a.shape[0] for a in jax.tree.leaves(x) if jnp.ndim(a)]
     is_unknown = any(map(jax.export.is_symbolic_dim, sizes))
-    if is_unknown and row_sizes(lambda x: (_sample(copy_of(model), x), {}, {}), x):
+    if is_unknown and row_sizes(lambda x: (_sample(nnx.clone(model), x), {}, {}), x):
         return jax.vmap(lambda row: moments(jax.tree.map(lambda a: a[None], row)))(x)
     return moments(x)
 

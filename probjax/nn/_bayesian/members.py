@@ -1,0 +1,34 @@
+"""Models that stand for several equally likely ones: ensembles, and sample sets of weights."""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import jax
+from flax import nnx
+from jax import Array
+
+
+class Members(Protocol):
+    """The models that one stands for. ``map`` is as ``Ensemble.map``."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int) -> Any: ...
+    def map(self, f: Callable[..., Any], *args: Any) -> Any: ...
+
+
+def members_of(model: Any) -> Members | None:
+    """The members of ``model``, or ``None`` if it is a single model."""
+    return model._members() if hasattr(type(model), "_members") else None
+
+
+def holds_members(model: nnx.Module) -> bool:
+    """Whether ``model`` or any module inside it has members."""
+    return any(members_of(module) is not None for _, module in nnx.iter_modules(model))
+
+
+def mean_over_members(f: Callable[..., Any], model: Any, key: Array, *args: Array) -> Any:
+    """``f(model, key, *args)``; or its mean over the members, with a key and a row for each."""
+    if (members := members_of(model)) is None:
+        return f(model, key, *args)
+    results = members.map(f, jax.random.split(key, len(members)), *args)
+    return jax.tree.map(lambda stacked: stacked.mean(0), results)
