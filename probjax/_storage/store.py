@@ -1,7 +1,8 @@
 """A folder of numbered steps, which Orbax writes and commits.
 
 A step is never written over a good one, and an old one goes only once a newer one is whole. So a
-save is atomic also on object stores, which cannot rename.
+save is atomic also on object stores, which cannot rename. ``ocp.CheckpointManager`` cannot do this
+job: it counts damaged steps and users' folders as checkpoints (see tests/jobs/test_store.py).
 """
 
 import contextlib
