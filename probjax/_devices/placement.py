@@ -1,4 +1,4 @@
-"""Where the arrays of a run live: on the default device, or spread over a mesh.
+"""Sharding: the arrays of a run on the default device, or over a mesh.
 
 A program on a mesh is the program for one device, which the compiler then partitions. So it draws
 the same noise, counts the KL once, and needs no padding for a batch that does not divide.

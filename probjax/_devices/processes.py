@@ -1,4 +1,4 @@
-"""What the processes of one job tell each other. All must make the same calls in turn."""
+"""Collectives between the processes of a multi-host job. All must make the same calls in turn."""
 
 import json
 from typing import Any

@@ -34,14 +34,15 @@ def save(path: str | os.PathLike[str], model: Any) -> None:
 
 
 def load(path: str | os.PathLike[str], like: _T) -> _T:
-    """A copy of ``like`` with the arrays, and the training or evaluation mode, that were saved.
-
-    All code comes from ``like``, and none from the save.
+    """Restores a saved model or checkpoint. All code comes from ``like``, and none from the save.
 
     Args:
         path: What ``save`` wrote, or a ``checkpoint_dir`` of ``fit``, for its latest model.
         like: An object built as the saved one was, with any values, or only shapes as from
             ``nnx.eval_shape``. Each array is loaded to where the one in ``like`` lives.
+
+    Returns:
+        A copy of ``like`` with the arrays, and the training or evaluation mode, that were saved.
 
     Raises:
         FileNotFoundError: If ``path`` holds no save.

@@ -1,4 +1,4 @@
-"""When a run saves, and how it finds its way back."""
+"""Checkpoint scheduling and resuming."""
 
 import dataclasses
 import time
@@ -21,7 +21,7 @@ from probjax._storage import (
 )
 from probjax.data import Position, Source
 from probjax.nn import Fixed, Leaf, leaves_of, variables_of
-from probjax.training._preemption import Listener
+from probjax.training._preemption import SigtermHandler
 from probjax.training._step import TrainState, for_evaluation, with_model
 
 # By default a run saves whenever it has lasted twice as long as at its last save, within these
@@ -54,7 +54,7 @@ class Checkpoints:
         self._saved_step = 0
         self._began = time.monotonic()
         self._due = self._began + _SHORTEST
-        self._listener: Listener | None = None
+        self._sigterm: SigtermHandler | None = None
 
     @property
     def folder(self) -> Any:
@@ -97,11 +97,11 @@ class Checkpoints:
         return self._placement.settle(state), position
 
     def __enter__(self) -> "Checkpoints":
-        self._listener = Listener()
+        self._sigterm = SigtermHandler()
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        assert self._listener is not None
+        assert self._sigterm is not None
         try:
             self._store.finish(self._keep)
         except OSError as failure:
@@ -109,25 +109,25 @@ class Checkpoints:
                 raise
             error.add_note(f"The last checkpoint failed too: {failure}")
         finally:
-            self._listener.close()
+            self._sigterm.close()
 
     def steps_until_due(self, step: int) -> int | None:
         return self._every and self._every - step % self._every
 
-    def offer(
-        self, state: TrainState, step: int, position: Position, is_last: bool, is_apt: bool
+    def maybe_save(
+        self, state: TrainState, step: int, position: Position, is_last: bool, may_save: bool
     ) -> bool:
-        """Saves if it is time, at an apt point. Returns whether the run has been told to stop."""
-        assert self._listener is not None
+        """Saves if it is time and ``may_save``. Returns whether the run has been told to stop."""
+        assert self._sigterm is not None
         self._store.check()
         is_due = step % self._every == 0 if self._every else time.monotonic() > self._due
-        votes = self._placement.from_all([is_due, self._listener.heard()])
+        votes = self._placement.from_all([is_due, self._sigterm.received()])
         is_due, must_stop = map(any, zip(*votes, strict=True))
-        if ((is_due and is_apt) or must_stop or is_last) and step != self._saved_step:
+        if ((is_due and may_save) or must_stop or is_last) and step != self._saved_step:
             self._save(state, step, position)
         if must_stop or is_last:
             self._store.finish(self._keep)
-        return must_stop or (is_last and any(self._placement.from_all(self._listener.heard())))
+        return must_stop or (is_last and any(self._placement.from_all(self._sigterm.received())))
 
     def _save(self, state: TrainState, step: int, position: Position) -> None:
         began = time.monotonic()

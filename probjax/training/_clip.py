@@ -9,7 +9,7 @@ from flax import nnx
 
 
 def clip_each_member(max_norm: float) -> optax.GradientTransformation:
-    """``optax.clip_by_global_norm`` of each member's own gradient, for an ``Ensemble``.
+    """Gradient clipping by global norm, for each member of an ``Ensemble`` apart.
 
     Under one norm for all, a spike in one member would shrink the steps of the others.
 
@@ -17,6 +17,9 @@ def clip_each_member(max_norm: float) -> optax.GradientTransformation:
 
     Args:
         max_norm: The limit on the gradient of a member's own loss, as if it were trained alone.
+
+    Returns:
+        An Optax transformation.
     """
     if not 0 < max_norm < math.inf:
         raise ValueError(f"clip_each_member: max_norm must be positive and finite, got {max_norm}")

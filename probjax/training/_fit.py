@@ -1,4 +1,4 @@
-"""``fit``: checks its arguments, and puts a run together."""
+"""``fit``: checks its arguments, and assembles the training loop."""
 
 import contextlib
 import dataclasses
@@ -58,7 +58,7 @@ def fit(
     progress: bool = True,
     callback: Callable[[dict[str, float]], Any] | None = None,
 ) -> FitResult:
-    """Trains a copy of ``model`` by repeating ``train_step``, many steps to a compiled call.
+    """The training loop: minibatch gradient descent on a copy of ``model``, in compiled calls.
 
     Whatever ends training early, Ctrl-C too, carries the last good model as ``error.model`` and
     the finished epochs as ``error.history``.
@@ -90,6 +90,9 @@ def fit(
         progress: Whether to show the loss and the time left: as a bar, or in a log as lines.
         callback: Called after each epoch, in the first process, with a dictionary of its metrics,
             ``"epoch"`` and ``"step"``.
+
+    Returns:
+        The trained model, and the history of its metrics.
 
     Raises:
         NonFiniteLossError: If the loss or an update is NaN or infinite.
@@ -158,7 +161,7 @@ def fit(
                 shown.finished_epoch(position.epoch, metrics)
                 if callback is not None and placement.is_first_process:
                     callback({"epoch": position.epoch, "step": runner.step} | metrics)
-                loop.pause()
+                loop.checkpoint_or_stop()
         return FitResult(runner.model, position.history)
     except (Exception, KeyboardInterrupt, Preempted) as error:
         vars(error).update(model=runner.model, history=position.history)

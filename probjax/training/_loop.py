@@ -38,17 +38,17 @@ class Loop:
         except Exception as error:
             # A scheduler signals a loader's workers too, and their death may be heard first.
             if not (isinstance(error, NonFiniteLossError) or self.placement.is_distributed):
-                self.pause(is_apt=False)
+                self.checkpoint_or_stop(may_save=False)
             raise
         self.position.finish_epoch(metrics)
         return metrics
 
-    def pause(self, is_apt: bool = True) -> None:
-        """Stops the run if it was told to. At an apt point, also saves it if that is due."""
+    def checkpoint_or_stop(self, may_save: bool = True) -> None:
+        """Stops the run after SIGTERM. If ``may_save``, also saves it when that is due."""
         if self.checkpoints is None:
             return
         runner, is_last = self.runner, self.position.epoch == self.epochs
-        if self.checkpoints.offer(runner.state, runner.step, self.position, is_last, is_apt):
+        if self.checkpoints.maybe_save(runner.state, runner.step, self.position, is_last, may_save):
             self.progress.say(f"SIGTERM: saved step {runner.step} in {self.checkpoints.folder}")
             stop = Preempted(0)
             stop.step = runner.step
@@ -56,10 +56,10 @@ class Loop:
 
     def _train(self, source: Source) -> None:
         runner, position = self.runner, self.position
-        for block in source.blocks(position, self.pause):
+        for block in source.blocks(position, self.checkpoint_or_stop):
             position.full_rows, done = max(position.full_rows, block.rows), 0
             while done < block.count:
-                self.pause()  # Before a step: after an epoch's last, its validation is yet to come.
+                self.checkpoint_or_stop()  # Before a step: after an epoch's last, its validation is yet to come.
                 most = self.checkpoints.steps_until_due(runner.step) if self.checkpoints else None
                 metrics = runner.advance(block, done, block.rows / position.full_rows, most)
                 done += len(metrics["loss"])
@@ -71,7 +71,7 @@ class Loop:
         """Uses the same batches and noise each time, so that epochs can be compared."""
         tally = Position()
         for i, batch in enumerate(source.batches(self.position.epoch)):
-            self.pause(is_apt=False)
+            self.checkpoint_or_stop(may_save=False)
             metrics = self.runner.validate(batch, jax.random.fold_in(key, i))
             tally.add(jax.tree.map(np.atleast_1d, metrics), count_rows(batch))
         return {f"val_{name}": value for name, value in tally.means().items()}

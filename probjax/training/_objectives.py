@@ -1,4 +1,4 @@
-"""What training minimises."""
+"""The ELBO, and what all training objectives share."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -51,23 +51,25 @@ def elbo(
     method: Literal["sample", "moments"] = "sample",
     correlated: bool | None = None,
 ) -> Objective:
-    """The negative evidence lower bound of each example in a batch ``(x, y)``, in nats.
+    """The negative evidence lower bound (ELBO), as in Bayes by Backprop (Blundell and others 2015).
 
-    It is the row's negative log-likelihood and per-example losses, each summed over any further
-    axes, plus its share of the ``weight_`` losses. The metrics are the means of ``"nll"``, of each
-    loss before ``kl_weight``, and for classes of ``"accuracy"``. For an ``Ensemble``, all are
-    means over the members.
+    An example's loss, in nats, is its negative log-likelihood and per-example losses, each summed
+    over any further axes, plus its share of the ``weight_`` losses.
 
     Args:
         likelihood: A function from the model's output to the distribution of ``y``.
         kl_weight: Multiplies the losses that have ``kl`` as a word of their own name. A number, or
-            a function of the step such as ``kl_warmup`` or an Optax schedule. An ``Ensemble`` may
-            have a weight for each member.
+            a function of the step such as ``kl_warmup`` or an Optax schedule. Below 1, it gives a
+            cold posterior. An ``Ensemble`` may have a weight for each member.
         num_samples: Passes of the model to average over.
         method: How to take the expectation over the model's noise. ``"moments"`` propagates means
             and variances, and depends on neither the key nor ``num_samples``.
         correlated: Whether ``"moments"`` keeps correlations. By default it does unless examples
             depend on each other, as under batch normalisation.
+
+    Returns:
+        An objective for batches ``(x, y)``. Its metrics are the means of ``"nll"``, of each loss
+        before ``kl_weight``, and for classes of ``"accuracy"``, over all members of an ensemble.
     """
     check_likelihood(likelihood, "elbo")
     check_count(num_samples, "num_samples", "elbo")
@@ -125,9 +127,13 @@ def elbo(
 
 
 def each_member(objective: Objective) -> Objective:
-    """``objective``, averaged over the members of an ``Ensemble``, so that each trains apart.
+    """Makes an objective train all the members of a deep ensemble, each on its own loss.
 
-    Every member gets the whole batch and a key of its own. Other models are passed straight on.
+    Args:
+        objective: For one model. Every member gets the whole batch and a key of its own.
+
+    Returns:
+        Its mean over the members of an ``Ensemble``. Other models are passed straight on.
     """
     check_callable("each_member: objective", objective)
 
@@ -143,12 +149,17 @@ def each_member(objective: Objective) -> Objective:
 
 
 def kl_warmup(steps: int, kl_weight: ArrayLike = 1.0) -> Callable[[ArrayLike], Array]:
-    """A ``kl_weight`` that rises evenly from 0 over the first ``steps`` steps, and then stays.
-
-    The model learns to fit before the KL can switch its units off (Sønderby and others 2016).
+    """KL annealing (Sønderby and others 2016): lets a model fit before the KL switches units off.
 
     >>> [float(kl_warmup(100, 0.5)(step)) for step in (0, 50, 100, 200)]
     [0.0, 0.25, 0.5, 0.5]
+
+    Args:
+        steps: How many it takes to rise linearly from 0.
+        kl_weight: The final value.
+
+    Returns:
+        A function of the step, to pass as ``kl_weight``.
     """
     check_count(steps, "steps", "kl_warmup", minimum=0)
     final = as_array(kl_weight, "kl_warmup: kl_weight")

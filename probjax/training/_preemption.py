@@ -1,4 +1,4 @@
-"""Hears SIGTERM, so that a run can stop at a step where every process can save."""
+"""Preemption: catches SIGTERM, so that a run can stop at a step where every process can save."""
 
 import itertools
 import os
@@ -27,11 +27,11 @@ class Preempted(SystemExit):
     history: dict[str, list[float]]
 
 
-class Listener:
-    """Turns SIGTERM into an answer to ``heard``, until it is closed."""
+class SigtermHandler:
+    """Turns SIGTERM into an answer to ``received``, until it is closed."""
 
     def __init__(self) -> None:
-        self._heard, self._previous = False, None
+        self._received, self._previous = False, None
         # `jax.distributed.initialize` has taken over the signal then, and tells all processes.
         self._asks_jax = jax.distributed.is_initialized() and jax.config.values.get(
             "jax_enable_preemption_service", True
@@ -39,27 +39,27 @@ class Listener:
         if not self._asks_jax and threading.current_thread() is threading.main_thread():
             self._previous = signal.signal(signal.SIGTERM, self) or signal.SIG_DFL
 
-    def heard(self) -> bool:
+    def received(self) -> bool:
         """Whether the signal has come. Every process of a job must ask equally often."""
-        if self._asks_jax and not self._heard:
-            self._heard = multihost_utils.reached_preemption_sync_point(next(_polls))
-        return self._heard
+        if self._asks_jax and not self._received:
+            self._received = multihost_utils.reached_preemption_sync_point(next(_polls))
+        return self._received
 
     def close(self) -> None:
         """Gives the signal back. A handler that the program had set hears of it now."""
         if self._previous is not None:
             signal.signal(signal.SIGTERM, self._previous)
-            if self._heard and callable(self._previous):
+            if self._received and callable(self._previous):
                 self._previous(signal.SIGTERM, None)
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        self._heard = True
+        self._received = True
 
 
 def _release_in_child() -> None:
-    """A pool ends its forked workers with SIGTERM, so they must not inherit the listener."""
-    if isinstance(listener := signal.getsignal(signal.SIGTERM), Listener):
-        signal.signal(signal.SIGTERM, listener._previous)
+    """A pool ends its forked workers with SIGTERM, so they must not inherit the handler."""
+    if isinstance(handler := signal.getsignal(signal.SIGTERM), SigtermHandler):
+        signal.signal(signal.SIGTERM, handler._previous)
 
 
 if hasattr(os, "register_at_fork"):

@@ -104,7 +104,7 @@ class Runner:
         with placement.active():
             metrics = jax.device_get(self._validate(self.state, batch, key))
         if not np.isfinite(metrics["loss"]):
-            self._let_objective_object(batch, "a batch of validation_data")
+            self._raise_input_errors(batch, "a batch of validation_data")
         return metrics
 
     def _call(
@@ -120,7 +120,7 @@ class Runner:
         context = Context(dataset_size=self._dataset_size, step=state.step)
         return evaluate(self._objective, for_evaluation(state), batch, key, context)
 
-    def _let_objective_object(self, batch: Any, place: str) -> None:
+    def _raise_input_errors(self, batch: Any, place: str) -> None:
         """Traces the objective on concrete values, so that its checks, as of labels, can raise."""
         batch = jax.device_get(self._placement.fetch(batch))
         try:
@@ -135,7 +135,7 @@ class Runner:
     def _failure(self, after: TrainState, metrics: _Metrics, block: Block, index: int) -> Exception:
         step, placement = self.step, self._placement
         batch = jax.tree.map(lambda x: np.asarray(x)[index], placement.fetch(block.batches))
-        self._let_objective_object(batch, f"the batch of step {step}")
+        self._raise_input_errors(batch, f"the batch of step {step}")
         if self._previous:
             # If the model also fails the step that made it, the fault is its own, not the batch's.
             earlier, its_block, its_index, its_weight = self._previous

@@ -88,7 +88,7 @@ def train_step(
     dataset_size: ArrayLike,
     weight: ArrayLike = 1.0,
 ) -> tuple[TrainState, dict[str, Array]]:
-    """One update. Returns the new state, and the batch means of ``"loss"`` and the other metrics.
+    """One optimiser step on a batch, as a pure function for a training loop of your own.
 
     Args:
         state: From ``TrainState.create`` or an earlier step.
@@ -98,6 +98,9 @@ def train_step(
         dataset_size: The number of rows in the whole data set.
         weight: Scales the gradient and the change in batch statistics. ``fit`` gives a short batch
             its share of a full one.
+
+    Returns:
+        The new state, and the batch means of ``"loss"`` and the other metrics.
     """
     key = jax.random.fold_in(as_key(key, "train_step"), state.step)
     context = Context(dataset_size=dataset_size, step=state.step)

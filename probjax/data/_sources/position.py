@@ -1,4 +1,4 @@
-"""How far a run has come: all that a checkpoint holds besides arrays."""
+"""The position of a run in its data, and its metrics: all that a checkpoint has but arrays."""
 
 import dataclasses
 import math

@@ -33,11 +33,11 @@ def weight_penalties(
     l2: ArrayLike | None = None,
     select: Any = ...,
 ) -> Losses:
-    """``l1 * sum(|w|)`` as ``"weight_l1"``, and ``l2 / 2 * sum(w**2)`` as ``"weight_l2"``.
+    """L1 and L2 regularization (lasso and weight decay), as losses for the whole data set.
 
-    They count once for the data set, as the negative log densities of the priors ``Laplace(0,
-    1 / l1)`` and ``Normal(0, l2**-0.5)`` do. Tied weights count once, and a Bayesian block counts
-    at its posterior mean. See ``skip_lp_regularization`` to leave a part of a model out.
+    They are the negative log densities of the priors ``Laplace(0, 1 / l1)`` and ``Normal(0,
+    l2**-0.5)``, less constants. Tied weights count once, and a Bayesian block counts at its
+    posterior mean. See ``skip_lp_regularization`` to leave a part of a model out.
 
     >>> layer = nnx.Linear(3, 2, kernel_init=nnx.initializers.ones, rngs=nnx.Rngs(0))
     >>> weight_penalties(layer, l2=0.5)
@@ -45,9 +45,11 @@ def weight_penalties(
 
     Args:
         model: An NNX module.
-        l1: The strength of the L1 penalty, or ``None`` for none.
-        l2: The same for the L2 penalty.
+        l1, l2: The strength of each penalty, or ``None`` for none.
         select: Which parameters, as for ``bayesianize``. By default all that have not opted out.
+
+    Returns:
+        ``l1 * sum(|w|)`` as ``"weight_l1"``, and ``l2 / 2 * sum(w**2)`` as ``"weight_l2"``.
     """
     check_module(model, "weight_penalties")
     check_built(model, "weight_penalties")
@@ -62,22 +64,33 @@ def regularize(
     l2: ArrayLike | None = None,
     select: Any = ...,
 ) -> "Regularized":
-    """A stochastic module that shares ``model``, and adds ``weight_penalties`` to its losses.
+    """Adds L1 or L2 regularization to the losses of a model.
 
     >>> model = regularize(nnx.Linear(3, 2, rngs=nnx.Rngs(0)), l1=0.1, l2=1.0)
     >>> list(model(jnp.ones(3), key=jax.random.key(0))[1])
     ['weight_l1', 'weight_l2']
+
+    Args:
+        model, l1, l2, select: As for ``weight_penalties``.
+
+    Returns:
+        A stochastic module that shares ``model``.
     """
     return Regularized(model, _strengths(l1, l2, "regularize"), select)
 
 
 def skip_lp_regularization(module: _M, skip: bool | None = True) -> _M:
-    """Leaves a module out of L1 and L2 penalties, in place, and returns it.
+    """Leaves a module out of L1 and L2 regularization, by setting an attribute of this name.
 
-    This sets its attribute ``skip_lp_regularization``, which a class can also set for itself. Its
-    children inherit that, unless their own is ``True`` or ``False``. One parameter opts out with
-    ``nnx.Param(value, skip_lp_regularization=True)``. Weights with several holders are left out if
-    any of those says so.
+    A class can also set that for itself, and one parameter as ``nnx.Param(value,
+    skip_lp_regularization=True)``. Weights with several holders are left out if any says so.
+
+    Args:
+        module: Is changed in place. Its children inherit the setting, unless they have their own.
+        skip: ``None`` to inherit from the parent.
+
+    Returns:
+        ``module``.
     """
     check_module(module, "skip_lp_regularization")
     if not isinstance(skip, bool | None):

@@ -29,10 +29,7 @@ from probjax.nn._network.state import Fixed, holds, variables_of
 def transform_weights(
     model: nnx.Module, theta_fn: Callable[..., Array], *, select: Any = ...
 ) -> "TransformedWeights":
-    """A module that calls ``model`` with ``theta_fn(w)`` in place of each array of weights.
-
-    It shares the model, whose stored weights stay as they are and take the gradients. It is called
-    as the model is, and is stochastic if the model is or if ``theta_fn`` has a ``key`` parameter.
+    """Reparameterizes a model's weights: calls it with ``theta_fn(w)`` in place of each array.
 
     >>> layer = nnx.Linear(3, 2, rngs=nnx.Rngs(0))
     >>> positive = transform_weights(layer, jax.nn.softplus, select="kernel")
@@ -44,6 +41,10 @@ def transform_weights(
         theta_fn: From an array to one of the same shape. With a ``key`` parameter, it gets a key
             of its own for each array. Tied weights are transformed once.
         select: Which parameters, as for ``bayesianize``. By default all.
+
+    Returns:
+        A module that is called as the model is, and shares it: the stored weights take the
+        gradients. It is stochastic if the model is, or if ``theta_fn`` has a ``key`` parameter.
     """
     check_callable("transform_weights: theta_fn", theta_fn)
     check_not_hidden(theta_fn, "transform_weights: theta_fn")
@@ -51,13 +52,17 @@ def transform_weights(
 
 
 def weight_noise(model: nnx.Module, scale: ArrayLike, *, select: Any = ...) -> "TransformedWeights":
-    """A stochastic module that adds normal noise to the weights of ``model`` in training.
-
-    This is variational weight noise (Graves, 2011) at a fixed standard deviation ``scale``: one
-    draw for each call, decided by its key. In evaluation mode there is none.
+    """Variational weight noise (Graves 2011): Gaussian noise on the weights, in training only.
 
     >>> noisy = weight_noise(nnx.Linear(3, 2, rngs=nnx.Rngs(0)), 0.075)
     >>> y, losses = noisy(jnp.ones(3), key=jax.random.key(0))
+
+    Args:
+        model, select: As for ``transform_weights``.
+        scale: The standard deviation.
+
+    Returns:
+        A stochastic module that makes one draw for each call, decided by its key.
     """
     noise = _Noise(as_strength(scale, "scale", "weight_noise"))
     return TransformedWeights(model, noise, select, "weight_noise")

@@ -43,9 +43,13 @@ _collector: contextvars.ContextVar[_Collector] = contextvars.ContextVar("collect
 
 
 def add_loss(name: str, value: ArrayLike) -> None:
-    """Hands a loss to the nearest collector. Losses added under one name are summed.
+    """Reports an auxiliary loss from inside a layer, to the nearest collector.
 
     ``collect_losses``, ``StochasticSequential``, ``bayesianize`` and ``elbo`` all collect.
+
+    Args:
+        name: Losses added under one name are summed. One named ``weight_...`` is for the data set.
+        value: In nats, for each example.
 
     Raises:
         RuntimeError: If no collector is open, or a JAX transformation stands between it and here.
@@ -66,11 +70,7 @@ def add_loss(name: str, value: ArrayLike) -> None:
 
 
 def collect_losses(f: Callable[..., Any]) -> Callable[..., tuple[Any, Losses]]:
-    """Makes ``f`` return ``(output, losses)``, with what it gave to ``add_loss``.
-
-    The result is a stochastic function: it accepts ``key`` even if ``f`` has no use for one. If
-    ``f`` is stochastic already, the losses that it returns are merged in. Works as a decorator, on
-    ``__call__`` too.
+    """Collects the auxiliary losses that ``f`` gives to ``add_loss``.
 
     >>> @collect_losses
     ... def layer(x):
@@ -78,6 +78,13 @@ def collect_losses(f: Callable[..., Any]) -> Callable[..., tuple[Any, Losses]]:
     ...     return x + 1
     >>> layer(3)
     (4, {'activity': Array(9, dtype=int32...)})
+
+    Args:
+        f: A function, a method such as ``__call__``, or a module.
+
+    Returns:
+        A function that accepts ``key``, even if ``f`` has no use for one, and returns ``(output,
+        losses)``. If ``f`` is stochastic already, the losses that it returns are merged in.
     """
     if not callable(f):
         raise TypeError(f"collect_losses: f must be callable, got {f!r}")
