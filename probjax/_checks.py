@@ -2,7 +2,7 @@
 
 import numbers
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -98,10 +98,25 @@ def check_count(value: Any, name: str, caller: str, minimum: int = 1) -> int:
     return int(value)
 
 
+def check_rank(shape: Shape, rank: int, subject: str) -> None:
+    """Raises unless ``shape`` has at least ``rank`` axes."""
+    if len(shape) < rank:
+        raise ValueError(f"{subject} must have at least {rank} axes, got shape {shape}")
+
+
 def check_callable(subject: str, value: Any) -> None:
     """Raises unless ``value`` can be called."""
     if not callable(value):
         raise TypeError(f"{subject} must be a function, got {value!r}")
+
+
+def as_tuple_of(check: Callable[[Any, str], None], values: Any, subject: str) -> tuple[Any, ...]:
+    """A list or tuple as a tuple, each item of which passes ``check(item, subject)``."""
+    if not isinstance(values, list | tuple):
+        raise TypeError(f"{subject} must be a list, got {values!r}")
+    for index, value in enumerate(values):
+        check(value, f"{subject}[{index}]")
+    return tuple(values)
 
 
 def check_choice(value: Any, choices: Sequence[str], name: str, caller: str) -> None:

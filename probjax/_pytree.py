@@ -36,6 +36,11 @@ def static(*, default: Any = REQUIRED, kw_only: bool = False, init: bool = True)
     return Field(default, kw_only, init, static=True)
 
 
+def alias(path: str) -> Any:
+    """Declares a property or method that is another's, such as ``"base.mean"``."""
+    return property(operator.attrgetter(path), doc=f"The same as ``{path}``.")
+
+
 # Not declared frozen: mypy would then misread the parameters that a family inherits.
 @dataclass_transform(eq_default=False, field_specifiers=(field, static))
 class Pytree:

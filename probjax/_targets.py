@@ -52,7 +52,7 @@ def match_targets(
 
 
 def as_univariate(d: Distribution, caller: str) -> Distribution:
-    """``d`` as a batch with one member for each number, in float32 or wider, and not paired."""
+    """``d`` as a batch of scalar distributions in float32 or wider, undoing ``as_prediction``."""
     check_distribution_type(d, f"{caller}: distribution")
     while isinstance(d, Independent):
         d = d.base

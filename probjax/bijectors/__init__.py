@@ -1,4 +1,4 @@
-"""Invertible maps with their log-determinants, as frozen pytrees."""
+"""Bijectors: invertible maps with their log-determinants, the parts of normalizing flows."""
 
 import importlib
 from collections.abc import Callable

@@ -6,7 +6,7 @@ from probjax.constraints import nonnegative
 
 
 class Abs(Bijector):
-    """``|x|``. Not bijective: ``x`` and ``-x`` have one image, and ``inverse`` picks ``|x|``."""
+    """Absolute value. Not bijective: ``x`` and ``-x`` have one image; ``inverse`` picks ``|x|``."""
 
     codomain = nonnegative
     bijective = False

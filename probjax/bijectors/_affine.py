@@ -8,7 +8,7 @@ from probjax.constraints import Constraint, nonzero, real
 
 
 class Affine(Bijector):
-    """``loc + scale * x``, entry by entry; ``scale`` may be negative.
+    """Affine map ``loc + scale * x``, entry by entry; ``scale`` may be negative.
 
     >>> float(Affine(1.0, -2.0).inverse(5.0))
     -2.0

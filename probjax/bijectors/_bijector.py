@@ -6,20 +6,28 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from probjax._checks import Shape, Values, as_array, describe, drop_last_axes, is_traced, wide_dtype
-from probjax._pytree import Pytree
+from probjax._checks import (
+    Shape,
+    Values,
+    as_array,
+    check_rank,
+    describe,
+    drop_last_axes,
+    is_traced,
+    wide_dtype,
+)
+from probjax._pytree import Pytree, alias
 from probjax.bijectors._floats import straight_through
-from probjax.constraints import Constraint, real
+from probjax.constraints import Constraint, check_concrete, real
 
 # Lets `b.inv.inv` be `b` when `b` is itself an inverse. By the `id` of the map that each holds.
 _inverses: "weakref.WeakValueDictionary[int, Bijector]" = weakref.WeakValueDictionary()
 
 
 class Bijector(Pytree):
-    """An invertible map, as a frozen pytree of its parameters.
+    """An invertible map with its log-determinant, as in normalizing flows: a frozen pytree.
 
     A subclass defines ``_forward_and_log_det`` and ``_inverse_and_log_det``, which see float32 or
     wider, and lists its parameters in ``arg_constraints``. It overrides ``domain``, ``codomain``
@@ -27,6 +35,8 @@ class Bijector(Pytree):
     changes the shape of an event. Parameters are converted, checked and broadcast together on
     construction.
     """
+
+    _output_dim = alias("codomain.event_dim")
 
     def __post_init__(self) -> None:
         family, constraints = type(self).__name__, self.arg_constraints
@@ -38,7 +48,7 @@ class Bijector(Pytree):
         for name, constraint in constraints.items():
             with jax.ensure_compile_time_eval():  # Counts are floats, which `grad` accepts.
                 value = jnp.asarray(values[name], jnp.float32 if constraint.is_discrete else dtype)
-            _check_axes(value, constraint.event_dim, f"{family}: {name}")
+            check_rank(value.shape, constraint.event_dim, f"{family}: {name}")
             self._set(**{name: value})
         try:
             shape = self._batch_shape
@@ -163,10 +173,6 @@ class Bijector(Pytree):
     # What stands between the public methods and the hooks.
 
     @property
-    def _output_dim(self) -> int:
-        return self.codomain.event_dim
-
-    @property
     def _batch_shape(self) -> Shape:
         shapes = ((jnp.shape(vars(self)[n]), c.event_dim) for n, c in self.arg_constraints.items())
         return jnp.broadcast_shapes(*(drop_last_axes(shape, rank) for shape, rank in shapes))
@@ -216,8 +222,7 @@ class Bijector(Pytree):
     def _split(self, shape: Shape, rank: int) -> tuple[Shape, Shape]:
         """The batch shape of a result, and the event shape of a value of ``shape``."""
         subject, shape = f"{type(self).__name__}: value", tuple(shape)
-        if len(shape) < rank:
-            raise ValueError(f"{subject} must have at least {rank} axes, got shape {shape}")
+        check_rank(shape, rank, subject)
         batch, own = drop_last_axes(shape, rank), self._batch_shape
         try:
             return jnp.broadcast_shapes(batch, own), shape[len(batch) :]
@@ -246,32 +251,23 @@ class Bijector(Pytree):
 
 
 class Inverse(Bijector):
-    """``bijector`` run backwards; made by ``bijector.inv``."""
+    """The inverse of ``bijector``; made by ``bijector.inv``."""
 
     bijector: Bijector
 
+    domain = alias("bijector.codomain")
+    codomain = alias("bijector.domain")
+    event_dim = alias("bijector._output_dim")
+    bijective = alias("bijector.bijective")
+    sign = alias("bijector.sign")
+    _is_affine = alias("bijector._is_affine")
+    _rearranges = alias("bijector._rearranges")
+    _output_dim = alias("bijector.event_dim")
+    _batch_shape = alias("bijector._batch_shape")
+    _checks = alias("bijector._checks")
+
     def __post_init__(self) -> None:
         check_bijector_type(self.bijector, "Inverse: bijector")
-
-    @property
-    def domain(self) -> Constraint:
-        return self.bijector.codomain
-
-    @property
-    def codomain(self) -> Constraint:
-        return self.bijector.domain
-
-    @property
-    def event_dim(self) -> int:
-        return self.bijector._output_dim
-
-    @property
-    def bijective(self) -> bool:
-        return self.bijector.bijective
-
-    @property
-    def sign(self) -> Array | int:
-        return self.bijector.sign
 
     @property
     def inv(self) -> Bijector:
@@ -291,33 +287,14 @@ class Inverse(Bijector):
         return self.bijector._apply(y, inverse=False)
 
     @property
-    def _is_affine(self) -> bool:
-        return self.bijector._is_affine
-
-    @property
     def _steps(self) -> tuple[Bijector, ...]:
         return tuple(step.inv for step in reversed(self.bijector._steps))
-
-    @property
-    def _rearranges(self) -> bool:
-        return self.bijector._rearranges
-
-    @property
-    def _output_dim(self) -> int:
-        return self.bijector.event_dim
-
-    @property
-    def _batch_shape(self) -> Shape:
-        return self.bijector._batch_shape
 
     def _broadcast_batch(self, batch_shape: Shape) -> Self:
         return self._replace(bijector=self.bijector._broadcast_batch(batch_shape))
 
     def _require_log_det(self) -> None:
         self.bijector._require_log_det()
-
-    def _checks(self) -> list[Array]:
-        return self.bijector._checks()
 
 
 def as_reals(value: Values, subject: str) -> Array:
@@ -346,18 +323,6 @@ def static_range(low: Any, high: Any, family: str) -> dict[str, float]:
     return {"low": float(low), "high": float(high)}
 
 
-def _check_axes(value: Array, rank: int, subject: str) -> None:
-    if value.ndim < rank:
-        raise ValueError(f"{subject} must have at least {rank} axes, got shape {value.shape}")
-
-
 def _require(constraint: Constraint, value: Array, subject: str) -> None:
-    if not is_traced((value, constraint)):
-        with jax.ensure_compile_time_eval():  # A constant is checked even under `jit`.
-            if not np.all(_contains(constraint, value)):
-                raise ValueError(f"{subject} must be {constraint}, got {describe(value)}")
-
-
-@jax.jit
-def _contains(constraint: Constraint, value: Array) -> Array:
-    return constraint.check(value)
+    if not is_traced((value, constraint)) and not check_concrete(constraint, value).all():
+        raise ValueError(f"{subject} must be {constraint}, got {describe(value)}")

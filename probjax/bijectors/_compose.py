@@ -1,31 +1,28 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Self
 
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import Shape
-from probjax.bijectors._bijector import Bijector
-from probjax.bijectors._composite import Composite, as_parts, run_part
+from probjax._checks import Shape, as_tuple_of
+from probjax.bijectors._bijector import Bijector, check_bijector_type
+from probjax.bijectors._composite import ListComposite, run_part
 from probjax.bijectors._floats import strictly_between
 from probjax.bijectors._image import check_log_det_exists, image_under
 from probjax.constraints import Constraint, IntervalSet, independent, real, unwrap_independent
 
 
-class Compose(Composite):
-    """``bijectors`` applied left to right; the identity if there are none.
+class Compose(ListComposite):
+    """Composition (chain) of ``bijectors``, applied left to right; the identity if there are none.
 
     >>> from probjax.bijectors import Affine, Exp
     >>> float(Compose([Exp(), Affine(1.0, 2.0)])(0.0))
     3.0
     """
 
-    bijectors: Sequence[Bijector]
-
     def __post_init__(self) -> None:
-        self._set(bijectors=as_parts(self.bijectors, "Compose"))
+        self._set(bijectors=as_tuple_of(check_bijector_type, self.bijectors, "Compose: bijectors"))
         super().__post_init__()
 
     @property
@@ -98,13 +95,6 @@ class Compose(Composite):
     @property
     def _steps(self) -> tuple[Bijector, ...]:
         return tuple(step for b in self.bijectors for step in b._steps)
-
-    @property
-    def _parts(self) -> Sequence[Bijector]:
-        return self.bijectors
-
-    def _with_parts(self, parts: tuple[Bijector, ...]) -> Self:
-        return self._replace(bijectors=parts)
 
 
 def _range(steps: Sequence[Bijector], rank: int) -> Constraint:

@@ -1,13 +1,14 @@
 """What the bijectors that are made of others share."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import jax.numpy as jnp
 from jax import Array
 
 from probjax._checks import Shape, drop_last_axes
-from probjax.bijectors._bijector import Bijector, check_bijector_type
+from probjax._pytree import alias
+from probjax.bijectors._bijector import Bijector
 
 
 class Composite(Bijector):
@@ -73,12 +74,14 @@ class Composite(Bijector):
             part._require_log_det()
 
 
-def as_parts(bijectors: Any, family: str) -> tuple[Bijector, ...]:
-    if not isinstance(bijectors, list | tuple):
-        raise TypeError(f"{family}: bijectors must be a list, got {bijectors!r}")
-    for index, b in enumerate(bijectors):
-        check_bijector_type(b, f"{family}: bijectors[{index}]")
-    return tuple(bijectors)
+class ListComposite(Composite):
+    """A map whose parts are its ``bijectors``."""
+
+    bijectors: Sequence[Bijector]
+    _parts = alias("bijectors")
+
+    def _with_parts(self, parts: tuple[Bijector, ...]) -> Self:
+        return self._replace(bijectors=parts)
 
 
 def run_part(part: Bijector, x: Array, spare: int, *, inverse: bool) -> tuple[Array, Array]:

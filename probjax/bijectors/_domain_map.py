@@ -88,7 +88,7 @@ class DomainMap:
 
 biject_to = DomainMap(
     "biject_to",
-    """A bijection from unconstrained reals onto a set, or onto its interior, for densities.""",
+    """A constraining bijection from the reals onto a set, or onto its interior, for densities.""",
 )
 transform_to = DomainMap(
     "transform_to",

@@ -6,7 +6,7 @@ from probjax.constraints import positive
 
 
 class Exp(Bijector):
-    """``exp(x)``, onto the positive numbers."""
+    """Exponential map ``exp(x)``, onto the positive numbers."""
 
     codomain = positive
     sign = 1

@@ -1,4 +1,4 @@
-"""Floats as the finite, ordered set that they are: neighbours, and repairs of rounding."""
+"""Neighbouring floats, and corrections that keep rounded values inside a set."""
 
 from typing import Any
 
@@ -11,12 +11,12 @@ from jax.typing import DTypeLike
 
 @jax.custom_jvp
 def straight_through(x: Array, target: Array) -> Array:
-    """``target`` with the derivative of ``x``, so that a repair does not stall an optimiser."""
+    """Exactly ``target``, which ``x + stop_gradient(target - x)`` is not, with ``x``'s slope."""
     return target
 
 
 @straight_through.defjvp
-def _nudge_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _straight_through_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     return straight_through(*primals), tangents[0]
 
 

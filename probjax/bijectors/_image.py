@@ -1,4 +1,4 @@
-"""Where a bijector takes a set, and whether it can take it at all."""
+"""The image of a constraint under a bijector, and whether it lies in the domain."""
 
 from collections.abc import Sequence
 
@@ -136,26 +136,28 @@ def _within(members: Constraint, domain: Constraint) -> Array | bool:
 
 def check_log_det_exists(steps: Sequence[Bijector], inputs: Constraint | None = None) -> None:
     """Raises if a determinant would count entries that are not free, as on a simplex."""
-    thin = None if inputs is None else inputs._is_lower_dimensional
+    reduced = None if inputs is None else inputs._is_lower_dimensional
     kind = None if inputs is None else unwrap_independent(inputs)
     for step in (step for step in steps if not step._rearranges):
-        if thin is not None and thin != (step.event_dim > 0 and step.domain._is_lower_dimensional):
-            rule = "have fewer degrees of freedom than entries" if thin else "be free in each entry"
+        expected = step.event_dim > 0 and step.domain._is_lower_dimensional
+        if reduced is not None and reduced != expected:
+            fewer = "have fewer degrees of freedom than entries"
+            rule = fewer if reduced else "be free in each entry"
             raise ValueError(
                 f"{step} has no log-determinant for inputs that {rule}: "
                 f"it is a map of values that are {step.domain}"
             )
-        if thin and _differ(kind, unwrap_independent(step.domain)):
+        if reduced and _differ(kind, unwrap_independent(step.domain)):
             raise ValueError(
                 f"{step} has no log-determinant for inputs that are {kind}: "
                 f"it is a map of values that are {step.domain}"
             )
-        thin = step._output_dim > 0 and step.codomain._is_lower_dimensional
-        kind = unwrap_independent(step.codomain) if thin else None
+        reduced = step._output_dim > 0 and step.codomain._is_lower_dimensional
+        kind = unwrap_independent(step.codomain) if reduced else None
 
 
 def _differ(a: Constraint | None, b: Constraint) -> bool:
-    """Whether two thin sets are known to be of different shapes or dimensions."""
+    """Whether two lower-dimensional sets are known to be of different shapes or dimensions."""
     kinds = {type(a), type(b)}
     if kinds & {ImageSet, JoinedSet}:
         return False

@@ -4,7 +4,7 @@ from typing import Self
 from jax import Array
 
 from probjax._checks import Shape, check_count
-from probjax._pytree import static
+from probjax._pytree import alias, static
 from probjax.bijectors._bijector import Bijector, check_bijector_type
 from probjax.bijectors._composite import Composite, run_part
 from probjax.constraints import Constraint, independent
@@ -20,6 +20,8 @@ class Independent(Composite):
 
     bijector: Bijector
     ndims: int = static()
+    sign = alias("bijector.sign")
+    _steps = alias("bijector._steps")
 
     def __post_init__(self) -> None:
         check_bijector_type(self.bijector, "Independent: bijector")
@@ -37,10 +39,6 @@ class Independent(Composite):
     @property
     def codomain(self) -> Constraint:
         return independent(self.bijector.codomain, self.ndims)
-
-    @property
-    def sign(self) -> Array | int:
-        return self.bijector.sign
 
     def forward_shape(self, shape: Shape) -> Shape:
         self._split(shape, self.event_dim)
@@ -63,10 +61,6 @@ class Independent(Composite):
     @property
     def _spare_ranks(self) -> list[int]:
         return [self.ndims]
-
-    @property
-    def _steps(self) -> tuple[Bijector, ...]:
-        return self.bijector._steps
 
     @property
     def _parts(self) -> Sequence[Bijector]:

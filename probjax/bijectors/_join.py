@@ -1,15 +1,14 @@
 """A different map for each piece of an array."""
 
 from collections.abc import Sequence
-from typing import Self
 
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import Shape
-from probjax._pytree import static
-from probjax.bijectors._bijector import Bijector
-from probjax.bijectors._composite import Composite, as_parts, run_part
+from probjax._checks import Shape, as_tuple_of
+from probjax._pytree import alias, static
+from probjax.bijectors._bijector import Bijector, check_bijector_type
+from probjax.bijectors._composite import ListComposite, run_part
 from probjax.constraints import (
     Constraint,
     JoinedSet,
@@ -22,14 +21,11 @@ from probjax.constraints import (
 )
 
 
-class _Piecewise(Composite):
-    bijectors: Sequence[Bijector]
+class _Piecewise(ListComposite):
     _inputs: Layout = static(init=False)
     _outputs: Layout = static(init=False)
-
-    @property
-    def event_dim(self) -> int:
-        return self._inputs.event_dim
+    event_dim = alias("_inputs.event_dim")
+    _output_dim = alias("_outputs.event_dim")
 
     @property
     def domain(self) -> Constraint:
@@ -71,19 +67,8 @@ class _Piecewise(Composite):
         return self._outputs.join([b._into_codomain(piece) for b, piece in pieces])
 
     @property
-    def _output_dim(self) -> int:
-        return self._outputs.event_dim
-
-    @property
     def _spare_ranks(self) -> list[int]:
         return [self._inputs.piece_dim - b.event_dim for b in self.bijectors]
-
-    @property
-    def _parts(self) -> Sequence[Bijector]:
-        return self.bijectors
-
-    def _with_parts(self, parts: tuple[Bijector, ...]) -> Self:
-        return self._replace(bijectors=parts)
 
 
 class Concatenate(_Piecewise):
@@ -100,7 +85,7 @@ class Concatenate(_Piecewise):
     axis: int = static(default=-1)
 
     def __post_init__(self) -> None:
-        parts = as_parts(self.bijectors, "Concatenate")
+        parts = as_tuple_of(check_bijector_type, self.bijectors, "Concatenate: bijectors")
         inputs = cat_layout([b.event_dim for b in parts], self.sizes, self.axis, "Concatenate")
         for b in parts:
             if b.event_dim != b._output_dim:
@@ -127,7 +112,7 @@ class Stack(_Piecewise):
     axis: int | None = static(default=None)
 
     def __post_init__(self) -> None:
-        parts = as_parts(self.bijectors, "Stack")
+        parts = as_tuple_of(check_bijector_type, self.bijectors, "Stack: bijectors")
         inputs = stack_layout([b.event_dim for b in parts], self.axis, "Stack")
         gained, *others = {b._output_dim - b.event_dim for b in parts}
         if others or (gained and inputs.axis != -inputs.event_dim):

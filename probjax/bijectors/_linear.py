@@ -26,7 +26,9 @@ class _Linear(Bijector):
 
 
 class TriangularLinear(_Linear):
-    """``matrix @ x``, for a lower or an upper triangular matrix with no zero on its diagonal.
+    """Linear map ``matrix @ x``, for a triangular matrix with no zero on its diagonal.
+
+    It is upper triangular if ``lower`` is false.
 
     >>> TriangularLinear([[2, 0], [1, -1]]).inverse([2, 0]).tolist()
     [1.0, 1.0]
@@ -51,7 +53,9 @@ class TriangularLinear(_Linear):
 
 
 class LULinear(_Linear):
-    """``(lower @ upper @ x)[permutation]``: any invertible matrix, at quadratic cost both ways.
+    """Invertible linear map in LU form, as in Glow (Kingma and Dhariwal, 2018).
+
+    It is ``(lower @ upper @ x)[permutation]``: any invertible matrix, at quadratic cost both ways.
 
     >>> LULinear.from_matrix([[0, 2], [1, 1]])([3, 4]).tolist()
     [8.0, 7.0]

@@ -7,7 +7,7 @@ from probjax.constraints import ordered, real_vector
 
 
 class Ordered(Bijector):
-    """Onto increasing vectors: ``x`` holds the first entry, then the logs of the gaps.
+    """Ordered transform, onto increasing vectors: ``x`` is the first entry, then the gaps' logs.
 
     >>> Ordered()([5.0, 0.0, 0.0]).tolist()
     [5.0, 6.0, 7.0]

@@ -9,7 +9,7 @@ from probjax.constraints import Constraint, nonzero, positive
 
 
 class Power(Bijector):
-    """``x ** exponent`` on the positive numbers; decreasing if ``exponent`` is negative.
+    """Power map ``x ** exponent`` on the positive numbers; decreasing if ``exponent`` is negative.
 
     >>> float(Power(-2).inverse(0.25))
     2.0

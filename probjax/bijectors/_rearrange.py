@@ -27,7 +27,7 @@ class _Rearrangement(Bijector):
 
 
 class Identity(_Rearrangement):
-    """``x`` itself."""
+    """The identity map."""
 
     sign = 1
 
@@ -36,7 +36,7 @@ class Identity(_Rearrangement):
 
 
 class Permute(_Rearrangement):
-    """``x[..., permutation]``. The indices are held as floats, so that ``grad`` accepts the map.
+    """Permutation ``x[..., permutation]``. Its indices are floats, so that ``grad`` accepts it.
 
     >>> Permute([2, 0, 1])([10.0, 20.0, 30.0]).tolist()
     [30.0, 10.0, 20.0]
@@ -58,7 +58,7 @@ class Permute(_Rearrangement):
 
 
 class Reshape(_Rearrangement):
-    """Events of ``in_shape`` as events of ``out_shape``. One size of either may be -1.
+    """Reshapes events of ``in_shape`` to ``out_shape``. One size of either may be -1.
 
     >>> Reshape(4, (2, -1)).forward_shape((5, 4))
     (5, 2, 2)

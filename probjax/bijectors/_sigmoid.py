@@ -9,7 +9,7 @@ from probjax.constraints import open_interval
 
 
 class Sigmoid(Bijector):
-    """``1 / (1 + exp(-x))``, onto ``(0, 1)``."""
+    """Logistic sigmoid ``1 / (1 + exp(-x))``, onto ``(0, 1)``."""
 
     codomain = open_interval(0.0, 1.0)
     sign = 1

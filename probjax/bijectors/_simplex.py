@@ -18,7 +18,7 @@ class _OntoSimplex(Bijector):
 
 
 class Softmax(_OntoSimplex):
-    """``exp(x) / sum(exp(x))``. Not bijective: adding a constant to ``x`` changes nothing.
+    """Softmax ``exp(x) / sum(exp(x))``. Not bijective: adding a constant to ``x`` changes nothing.
 
     ``inverse`` is ``log``. For a density, use ``StickBreaking``.
     """
@@ -33,7 +33,7 @@ class Softmax(_OntoSimplex):
 
 
 class StickBreaking(_OntoSimplex):
-    """From ``n - 1`` real numbers to ``n`` probabilities. Zeros give equal ones.
+    """Stick-breaking transform, from ``n - 1`` reals to ``n`` probabilities. Zeros give equal ones.
 
     Each entry is the logit of the share that it takes of what is left. The determinant is that of
     the first ``n - 1`` probabilities, to which the density of a ``Dirichlet`` refers.

@@ -9,9 +9,10 @@ from probjax.constraints import Constraint, positive, real
 
 
 class SinhArcsinh(Bijector):
-    """``sinh((arcsinh(x) + skewness) * tailweight)``, after Jones and Pewsey (2009).
+    """Sinh-arcsinh transform ``sinh((arcsinh(x) + skewness) * tailweight)``.
 
-    A ``tailweight`` above 1 makes tails heavier. The defaults give the identity.
+    From Jones and Pewsey (2009). A ``tailweight`` above 1 makes tails heavier. The defaults give
+    the identity.
     """
 
     skewness: Any = 0.0

@@ -8,7 +8,7 @@ from probjax.constraints import positive
 
 
 class Softplus(Bijector):
-    """``log(1 + exp(x))``, onto the positive numbers."""
+    """Softplus ``log(1 + exp(x))``, onto the positive numbers."""
 
     codomain = positive
     sign = 1

@@ -1,4 +1,4 @@
-"""Durkan, Bekasov, Murray and Papamakarios (2019), "Neural spline flows"."""
+"""The spline of Durkan, Bekasov, Murray and Papamakarios (2019), "Neural spline flows"."""
 
 import math
 from typing import Any, NamedTuple, Self
@@ -47,11 +47,12 @@ class _Bin(NamedTuple):
 
 
 class RationalQuadraticSpline(Bijector):
-    """An increasing spline from ``[low, high]`` onto itself, and the identity outside.
+    """Monotone rational-quadratic spline, as in neural spline flows (Durkan et al., 2019).
 
-    The last axes of ``widths`` and ``heights`` hold the relative sizes of K bins, which are scaled
-    to fill the range. That of ``slopes`` holds the derivatives at the K - 1 knots between them; at
-    the ends they are 1. The other axes broadcast against the input, entry by entry.
+    It maps ``[low, high]`` onto itself, and is the identity outside. The last axes of ``widths``
+    and ``heights`` hold the relative sizes of K bins, which are scaled to fill the range. That of
+    ``slopes`` holds the derivatives at the K - 1 knots between them; at the ends they are 1. The
+    other axes broadcast against the input, entry by entry.
 
     >>> RationalQuadraticSpline([1, 1], [1, 3], [2], low=0, high=4)([2, 9]).tolist()
     [1.0, 9.0]

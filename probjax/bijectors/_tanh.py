@@ -8,7 +8,7 @@ from probjax.constraints import open_interval
 
 
 class Tanh(Bijector):
-    """``tanh(x)``, onto ``(-1, 1)``."""
+    """Hyperbolic tangent ``tanh(x)``, onto ``(-1, 1)``."""
 
     codomain = open_interval(-1.0, 1.0)
     sign = 1

@@ -68,7 +68,12 @@ class LowerTriangular(_FromTriangle):
         return self._flatten(y), jnp.zeros((), y.dtype)
 
 
-class LowerCholesky(_FromTriangle):
+class _OntoCholesky(_FromTriangle):
+    def _into_codomain(self, y: Array) -> Array:
+        return with_diagonal(y, strictly_between(jnp.linalg.diagonal(y), 0, jnp.inf))
+
+
+class LowerCholesky(_OntoCholesky):
     """From ``n (n + 1) / 2`` numbers to a lower triangular matrix, with ``exp`` on the diagonal.
 
     >>> LowerCholesky()([0.0, 2.0, 0.0]).tolist()
@@ -86,11 +91,8 @@ class LowerCholesky(_FromTriangle):
         logs = jnp.log(jnp.linalg.diagonal(y))
         return self._flatten(with_diagonal(y, logs)), -logs.sum(-1)
 
-    def _into_codomain(self, y: Array) -> Array:
-        return _with_positive_diagonal(y)
 
-
-class CorrCholesky(_FromTriangle):
+class CorrCholesky(_OntoCholesky):
     """From ``n (n - 1) / 2`` numbers to the Cholesky factor of a correlation matrix.
 
     Their ``tanh`` are the partial correlations of Lewandowski, Kurowicka and Joe (2009). The
@@ -110,9 +112,6 @@ class CorrCholesky(_FromTriangle):
         left = jax.lax.associative_scan(hypot, y, reverse=True, axis=y.ndim - 1)
         x = arcsinh(quotient(self._flatten(y), self._flatten(jnp.roll(left, -1, -1))))
         return x, -_lengths_left(self._fill(x))[1]
-
-    def _into_codomain(self, y: Array) -> Array:
-        return _with_positive_diagonal(y)
 
 
 class PositiveDefinite(_FromTriangle):
@@ -156,10 +155,6 @@ class PositiveDefinite(_FromTriangle):
 
 def with_diagonal(matrix: Array, diagonal: Array) -> Array:
     return jnp.where(jnp.eye(matrix.shape[-1], dtype=bool), diagonal[..., None], matrix)
-
-
-def _with_positive_diagonal(matrix: Array) -> Array:
-    return with_diagonal(matrix, strictly_between(jnp.linalg.diagonal(matrix), 0, jnp.inf))
 
 
 def _lengths_left(matrix: Array) -> tuple[Array, Array]:

@@ -13,7 +13,12 @@ from probjax.constraints._combinators import (
     stack,
     unwrap_independent,
 )
-from probjax.constraints._constraint import Constraint, check_constraint_type, dependent
+from probjax.constraints._constraint import (
+    Constraint,
+    check_concrete,
+    check_constraint_type,
+    dependent,
+)
 from probjax.constraints._layout import Layout, cat_layout, stack_layout
 from probjax.constraints._matrices import (
     corr_cholesky,

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from probjax._checks import check_count
-from probjax._pytree import static
+from probjax._checks import as_tuple_of, check_count
+from probjax._pytree import alias, static
 from probjax.constraints._constraint import Constraint, check_constraint_type
 from probjax.constraints._layout import Layout, cat_layout, stack_layout
 
@@ -20,24 +20,18 @@ class IndependentSet(Constraint):
 
     base: Constraint
     ndims: int = static()
+    is_discrete = alias("base.is_discrete")
+    _is_lower_dimensional = alias("base._is_lower_dimensional")
 
     @property
     def event_dim(self) -> int:
         return self.base.event_dim + self.ndims
-
-    @property
-    def is_discrete(self) -> bool:
-        return self.base.is_discrete
 
     def check(self, x: ArrayLike) -> Array:
         return self.base.check(self._with_event_axes(x)).all(range(-self.ndims, 0))
 
     def feasible_like(self, x: Array) -> Array:
         return self.base.feasible_like(x)
-
-    @property
-    def _is_lower_dimensional(self) -> bool:
-        return self.base._is_lower_dimensional
 
     def _coordinates(self, x: Array) -> Array:
         members = x.reshape(math.prod(x.shape[: self.ndims]), *x.shape[self.ndims :])
@@ -52,10 +46,7 @@ class JoinedSet(Constraint):
 
     parts: tuple[Constraint, ...]
     layout: Layout = static()
-
-    @property
-    def event_dim(self) -> int:
-        return self.layout.event_dim
+    event_dim = alias("layout.event_dim")
 
     @property
     def is_discrete(self) -> bool:
@@ -90,7 +81,15 @@ class JoinedSet(Constraint):
 
 
 def independent(base: Constraint, ndims: int) -> Constraint:
-    """``base`` with ``ndims`` more axes counted as part of one member."""
+    """Reinterprets batch axes of a constraint as event axes.
+
+    Args:
+        base: The set that each entry lies in.
+        ndims: How many more axes make up one member.
+
+    Returns:
+        The constraint.
+    """
     check_constraint_type(base, "independent: base")
     return IndependentSet(base, ndims) if check_count(ndims, "ndims", "independent", 0) else base
 
@@ -105,26 +104,28 @@ def unwrap_independent(constraint: Constraint) -> Constraint:
 
 
 def cat(constraints: Sequence[Constraint], sizes: Sequence[int], axis: int = -1) -> Constraint:
-    """Arrays whose slices of ``sizes`` along ``axis`` lie in ``constraints``, in turn.
+    """Concatenation of constraints: arrays whose slices along an axis each lie in their own set.
 
-    ``axis`` counts from the end, and is an event axis.
+    Args:
+        constraints, sizes: The set and the length of each slice, in turn.
+        axis: Counts from the end, and is an event axis.
+
+    Returns:
+        The constraint.
     """
-    parts = _as_parts(constraints, "cat")
+    parts = as_tuple_of(check_constraint_type, constraints, "cat: constraints")
     return JoinedSet(parts, cat_layout([part.event_dim for part in parts], sizes, axis, "cat"))
 
 
 def stack(constraints: Sequence[Constraint], axis: int | None = None) -> Constraint:
-    """Arrays whose index ``i`` of ``axis`` lies in ``constraints[i]``.
+    """Stack of constraints: arrays whose index ``i`` of an axis lies in ``constraints[i]``.
 
-    ``axis`` counts from the end, and is an event axis: by default, the last before the parts' own.
+    Args:
+        constraints: A set for each index.
+        axis: An event axis, counted from the end. By default, the last before the parts' own.
+
+    Returns:
+        The constraint.
     """
-    parts = _as_parts(constraints, "stack")
+    parts = as_tuple_of(check_constraint_type, constraints, "stack: constraints")
     return JoinedSet(parts, stack_layout([part.event_dim for part in parts], axis, "stack"))
-
-
-def _as_parts(constraints: Sequence[Constraint], caller: str) -> tuple[Constraint, ...]:
-    if not isinstance(constraints, list | tuple):
-        raise TypeError(f"{caller}: constraints must be a list, got {constraints!r}")
-    for index, constraint in enumerate(constraints):
-        check_constraint_type(constraint, f"{caller}: constraints[{index}]")
-    return tuple(constraints)

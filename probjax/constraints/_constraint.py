@@ -1,4 +1,6 @@
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -51,6 +53,17 @@ class _Dependent(Constraint):
 
     def __repr__(self) -> str:
         return "in a set that depends on other values"
+
+
+def check_concrete(constraint: Constraint, value: Array) -> np.ndarray:
+    """``constraint.check(value)`` for a concrete value, even in a function being traced."""
+    with jax.ensure_compile_time_eval():
+        return np.asarray(_check(constraint, value))
+
+
+@jax.jit
+def _check(constraint: Constraint, value: Array) -> Array:
+    return constraint.check(value)
 
 
 def check_constraint_type(value: object, subject: str) -> None:

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from probjax._checks import check_choice, describe, is_traced
-from probjax._pytree import static
+from probjax._pytree import alias, static
 from probjax.constraints._constraint import Constraint
 
 
@@ -23,10 +23,7 @@ class IntervalSet(Constraint):
     open_high: bool = static(default=False)
     integer: bool = static(default=False)
     text: str | None = static(default=None)
-
-    @property
-    def is_discrete(self) -> bool:
-        return self.integer
+    is_discrete = alias("integer")
 
     def check(self, x: ArrayLike) -> Array:
         x = jnp.asarray(x)
@@ -87,17 +84,39 @@ def _as_bound(bound: Any, subject: str) -> Any:
 
 
 def interval(low: ArrayLike, high: ArrayLike) -> Constraint:
-    """``low <= x <= high``."""
+    """The closed interval ``low <= x <= high``.
+
+    Args:
+        low, high: The bounds, broadcast against values.
+
+    Returns:
+        The constraint.
+    """
     return _between("interval", low, high)
 
 
 def open_interval(low: ArrayLike, high: ArrayLike) -> Constraint:
-    """``low < x < high``."""
+    """The open interval ``low < x < high``.
+
+    Args:
+        low, high: The bounds, broadcast against values.
+
+    Returns:
+        The constraint.
+    """
     return _between("open_interval", low, high, open_low=True, open_high=True)
 
 
 def half_open_interval(low: ArrayLike, high: ArrayLike, *, closed: str = "low") -> Constraint:
-    """``low <= x < high``, or ``low < x <= high`` if ``closed`` is ``"high"``."""
+    """The half-open interval ``low <= x < high``, or ``low < x <= high``.
+
+    Args:
+        low, high: The bounds, broadcast against values.
+        closed: ``"low"`` or ``"high"``, the end that is included.
+
+    Returns:
+        The constraint.
+    """
     check_choice(closed, ("low", "high"), "closed", "half_open_interval")
     return _between(
         "half_open_interval", low, high, open_low=closed != "low", open_high=closed != "high"
@@ -105,59 +124,137 @@ def half_open_interval(low: ArrayLike, high: ArrayLike, *, closed: str = "low") 
 
 
 def greater_than(low: ArrayLike) -> Constraint:
-    """Finite ``x > low``."""
+    """Finite numbers with ``x > low``.
+
+    Args:
+        low: The bound, broadcast against values.
+
+    Returns:
+        The constraint.
+    """
     return _between("greater_than", low, math.inf, open_low=True, open_high=True)
 
 
 def greater_than_eq(low: ArrayLike) -> Constraint:
-    """Finite ``x >= low``."""
+    """Finite numbers with ``x >= low``.
+
+    Args:
+        low: The bound, broadcast against values.
+
+    Returns:
+        The constraint.
+    """
     return _between("greater_than_eq", low, math.inf, open_high=True)
 
 
 def less_than(high: ArrayLike) -> Constraint:
-    """Finite ``x < high``."""
+    """Finite numbers with ``x < high``.
+
+    Args:
+        high: The bound, broadcast against values.
+
+    Returns:
+        The constraint.
+    """
     return _between("less_than", -math.inf, high, open_low=True, open_high=True)
 
 
 def less_than_eq(high: ArrayLike) -> Constraint:
-    """Finite ``x <= high``."""
+    """Finite numbers with ``x <= high``.
+
+    Args:
+        high: The bound, broadcast against values.
+
+    Returns:
+        The constraint.
+    """
     return _between("less_than_eq", -math.inf, high, open_low=True)
 
 
 def integer_interval(low: ArrayLike, high: ArrayLike) -> Constraint:
-    """Integers with ``low <= x <= high``."""
+    """Integers with ``low <= x <= high``.
+
+    Args:
+        low, high: The bounds, broadcast against values.
+
+    Returns:
+        The constraint.
+    """
     return _between("integer_interval", low, high, integer=True)
 
 
 def integer_open_interval(low: ArrayLike, high: ArrayLike) -> Constraint:
-    """Integers with ``low < x < high``."""
+    """Integers with ``low < x < high``.
+
+    Args:
+        low, high: The bounds, broadcast against values.
+
+    Returns:
+        The constraint.
+    """
     return open_interval(low, high)._replace(integer=True)
 
 
 def integer_half_open_interval(
     low: ArrayLike, high: ArrayLike, *, closed: str = "low"
 ) -> Constraint:
-    """Integers with ``low <= x < high``, or ``low < x <= high`` if ``closed`` is ``"high"``."""
+    """Integers with ``low <= x < high``, or ``low < x <= high``.
+
+    Args:
+        low, high: The bounds, broadcast against values.
+        closed: ``"low"`` or ``"high"``, the end that is included.
+
+    Returns:
+        The constraint.
+    """
     return half_open_interval(low, high, closed=closed)._replace(integer=True)
 
 
 def integer_greater_than(low: ArrayLike) -> Constraint:
-    """Integers with ``x > low``."""
+    """Integers with ``x > low``.
+
+    Args:
+        low: The bound, broadcast against values.
+
+    Returns:
+        The constraint.
+    """
     return greater_than(low)._replace(integer=True)
 
 
 def integer_greater_than_eq(low: ArrayLike) -> Constraint:
-    """Integers with ``x >= low``."""
+    """Integers with ``x >= low``.
+
+    Args:
+        low: The bound, broadcast against values.
+
+    Returns:
+        The constraint.
+    """
     return greater_than_eq(low)._replace(integer=True)
 
 
 def integer_less_than(high: ArrayLike) -> Constraint:
-    """Integers with ``x < high``."""
+    """Integers with ``x < high``.
+
+    Args:
+        high: The bound, broadcast against values.
+
+    Returns:
+        The constraint.
+    """
     return less_than(high)._replace(integer=True)
 
 
 def integer_less_than_eq(high: ArrayLike) -> Constraint:
-    """Integers with ``x <= high``."""
+    """Integers with ``x <= high``.
+
+    Args:
+        high: The bound, broadcast against values.
+
+    Returns:
+        The constraint.
+    """
     return less_than_eq(high)._replace(integer=True)
 
 

@@ -125,7 +125,14 @@ class _Permutation(_Ordered):
 
 
 def multinomial(total_count: ArrayLike) -> Constraint:
-    """Vectors of non-negative integers that sum to ``total_count``."""
+    """The support of a multinomial: vectors of non-negative integers with a given sum.
+
+    Args:
+        total_count: The sum, broadcast against the batch axes of values.
+
+    Returns:
+        The constraint.
+    """
     return _Counts(total_count)
 
 

@@ -92,12 +92,6 @@ def gauss_legendre(count: int, dtype: np.dtype, ndim: int = 0) -> tuple[Array, A
     return jnp.asarray((nodes + 1) / 2, dtype), jnp.asarray(weights / 2, dtype)
 
 
-def from_smaller_tail(log_share: Array, log_rest: Array) -> Array:
-    """The log of a probability, from its complement's if that is smaller, and so more exact."""
-    large = log_share > log_rest
-    return jnp.where(large, special.log1mexp(jnp.where(large, log_rest, -1)), log_share)
-
-
 def safe_exp(t: Array) -> Array:
     """``exp(t)``, with slope 0 where it overflows, so that no gradient is ``0 * inf``."""
     overflows = t > np.log(jnp.finfo(t.dtype).max)

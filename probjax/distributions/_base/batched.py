@@ -1,8 +1,8 @@
-"""Parameters and batch axes: the part of a distribution that knows no probability."""
+"""The parameters of a distribution: declaring, validating, broadcasting and indexing them."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from probjax._checks import Shape, Values, as_array, as_shape, is_traced, wide_dtype
+from probjax._checks import Shape, Values, as_array, as_shape, check_rank, is_traced, wide_dtype
 from probjax._pytree import REQUIRED, Field, Pytree, field, static
 from probjax.constraints import Constraint
 from probjax.distributions._base.validation import nan_unless_valid, require, resolve_validate_args
@@ -36,11 +36,27 @@ def param(
 ) -> Any:
     """Declares a parameter of a family, and the set it must lie in.
 
-    The constraint's ``event_dim`` says how many of the parameter's axes are not batch axes. One
-    with ``default=None`` may be left out. ``read`` names a method that gives the attribute, for a
-    parameter that can be derived from another; ``vars(d)`` then has what was passed.
+    Args:
+        constraint: The set. Its ``event_dim`` says how many axes are not batch axes.
+        default: The value if none is passed. With ``None``, the parameter may be left out.
+        kw_only: Whether it must be passed by keyword.
+        read: The name of a method that gives the attribute, for a parameter that can be derived
+            from another. ``vars(d)`` then has what was passed.
+
+    Returns:
+        A field, to assign to an attribute annotated with ``Param``.
     """
     return Field(default, kw_only, read=read, constraint=constraint)
+
+
+def common_batch_shape(shapes: list[Shape] | dict[str, Shape], family: str) -> Shape:
+    """The broadcast of ``shapes``. An error lists them, by name if they have names."""
+    try:
+        return jnp.broadcast_shapes(*(shapes.values() if isinstance(shapes, dict) else shapes))
+    except ValueError:
+        items = [f"{n} {s}" for n, s in shapes.items()] if isinstance(shapes, dict) else shapes
+        listed = " and ".join(map(str, items))
+        raise ValueError(f"{family}: batch shapes must broadcast together, got {listed}") from None
 
 
 @dataclass_transform(eq_default=False, field_specifiers=(field, static, param))
@@ -53,8 +69,10 @@ class Batched(Pytree):
     """
 
     validate_args: bool | None = static(default=None, kw_only=True)
+    _forms: ClassVar[tuple[str, ...]] = ()  # Parameters of which exactly one must be given.
 
     def __post_init__(self) -> None:
+        self._check_one_of(self._forms)
         family = type(self).__name__
         self._set(validate_args=resolve_validate_args(self.validate_args, family))
         subjects = {name: f"{family}: {name}" for name in self.arg_constraints}
@@ -62,24 +80,19 @@ class Batched(Pytree):
         reals = (values[name] for name, c in self.arg_constraints.items() if not c.is_discrete)
         dtype = jnp.result_type(*reals, float)
         for name, constraint in self.arg_constraints.items():
-            with jax.ensure_compile_time_eval():  # bfloat16 cannot count past 256.
-                value = jnp.asarray(
-                    values[name], wide_dtype(dtype) if constraint.is_discrete else dtype
-                )
-            if value.ndim < constraint.event_dim:
-                raise ValueError(
-                    f"{subjects[name]} must have at least {constraint.event_dim} axes, "
-                    f"got shape {value.shape}"
-                )
+            # bfloat16 cannot count past 256.
+            own_dtype = wide_dtype(dtype) if constraint.is_discrete else dtype
+            with jax.ensure_compile_time_eval():
+                value = jnp.asarray(values[name], own_dtype)
+            check_rank(value.shape, constraint.event_dim, subjects[name])
             if self.validate_args is not False:
                 require(constraint, value, subjects[name], report=bool(self.validate_args))
             self._set(**{name: value})
         self._broadcast_params()
 
-    def _check_one_of(self, *names: str) -> None:
-        """For parameters that are forms of one another."""
+    def _check_one_of(self, names: tuple[str, ...]) -> None:
         given = [name for name in names if vars(self)[name] is not None]
-        if len(given) == 1:
+        if len(given) == 1 or not names:
             return
         many, none = ("both", "neither") if len(names) == 2 else (" and ".join(given), "none")
         raise ValueError(
@@ -93,13 +106,7 @@ class Batched(Pytree):
 
     def _broadcast_params(self) -> None:
         shapes = self._param_batch_shapes()
-        try:
-            batch_shape = jnp.broadcast_shapes(*shapes.values())
-        except ValueError:
-            listed = " and ".join(f"{name} {s}" for name, s in shapes.items())
-            raise ValueError(
-                f"{type(self).__name__}: batch shapes must broadcast together, got {listed}"
-            ) from None
+        batch_shape = common_batch_shape(shapes, type(self).__name__)
         if self.validate_args is not False:  # Before broadcasting, which `jit` would trace.
             for name, constraint in self._further_constraints().items():
                 subject = f"{type(self).__name__}: {name}"

@@ -16,7 +16,7 @@ from probjax._pytree import static
 from probjax.constraints import Constraint, IntervalSet, unit_interval
 from probjax.distributions._base.atoms import IntervalWithAtoms
 from probjax.distributions._base.batched import Batched
-from probjax.distributions._base.quantile import search_quantile
+from probjax.distributions._base.bisection import first_nonnegative
 from probjax.distributions._base.rounding import to_support, widen_within
 from probjax.distributions._base.validation import nan_unless_valid, require
 
@@ -61,7 +61,7 @@ class Distribution(Batched):
 
     @property
     def has_grad(self) -> bool:
-        """Whether samples are reparameterised, so that gradients flow through them."""
+        """Whether gradients flow through samples, by the reparameterization trick."""
         return not self.support.is_discrete
 
     @property
@@ -90,7 +90,7 @@ class Distribution(Batched):
         return nan_unless_valid(jnp.exp(wide._score(x)), ok).astype(self._result_dtype(x))
 
     def cdf(self, x: Values) -> Array:
-        """``P(X <= x)``."""
+        """The cumulative distribution function (CDF), ``P(X <= x)``."""
         return self._cumulative(self._value(x, self.support), "cdf")
 
     def log_cdf(self, x: Values) -> Array:
@@ -98,7 +98,7 @@ class Distribution(Batched):
         return self._cumulative(self._value(x, self.support), "log_cdf")
 
     def sf(self, x: Values) -> Array:
-        """``P(X > x)``, accurate where ``1 - cdf`` rounds to 0."""
+        """The survival function ``P(X > x)``, accurate where ``1 - cdf`` rounds to 0."""
         return self._cumulative(self._value(x, self.support), "sf")
 
     def log_sf(self, x: Values) -> Array:
@@ -106,7 +106,7 @@ class Distribution(Batched):
         return self._cumulative(self._value(x, self.support), "log_sf")
 
     def icdf(self, p: Values) -> Array:
-        """The smallest ``x`` with ``cdf(x) >= p``, as a float; the support's ends at 0 and 1."""
+        """Quantile: the least float ``x`` with ``cdf(x) >= p``; the support's ends at 0 and 1."""
         return self._quantile(self._probability(p, "icdf"), "icdf")
 
     def isf(self, p: Values) -> Array:
@@ -175,10 +175,28 @@ class Distribution(Batched):
         return jnp.exp(self._log_sf(x))
 
     def _icdf(self, p: Array) -> Array:
-        return search_quantile(self, p, upper=False)
+        return self._invert_tail(p, upper=False)
 
     def _isf(self, p: Array) -> Array:
-        return search_quantile(self, p, upper=True)
+        return self._invert_tail(p, upper=True)
+
+    def _invert_tail(self, p: Array, *, upper: bool) -> Array:
+        """``isf(p)`` if ``upper``, else ``icdf(p)``: by bisection, with implicit derivatives."""
+        p = jnp.broadcast_to(p, jnp.broadcast_shapes(p.shape, self.batch_shape))
+        if self.support.is_discrete:
+            # Leans by an ulp towards the lower value, so that icdf(cdf(k)) is k despite rounding.
+            p = p * (1 + (1 if upper else -1) * jnp.finfo(p.dtype).eps)
+        below, above = (1 - p, p) if upper else (p, 1 - p)
+
+        def excess(x: Array) -> Array:
+            # The smaller of the two probabilities is the one that is known exactly.
+            return jnp.where(below <= above, self.cdf(x) - below, above - self.sf(x))
+
+        if self.support.is_discrete:
+            return jax.lax.stop_gradient(first_nonnegative(excess, p))
+        return jax.lax.custom_root(
+            excess, p, first_nonnegative, lambda slope, y: y / slope(jnp.ones_like(y))
+        )
 
     def _mean(self) -> Array:
         raise self._no_formula("mean")

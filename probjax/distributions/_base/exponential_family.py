@@ -9,7 +9,7 @@ from probjax.distributions._base.distribution import Distribution
 
 
 class ExponentialFamily(Distribution):
-    """The base of families with density ``exp(η · T(x) - A(η) + k(x))``.
+    """Base class of exponential families, with density ``exp(η · T(x) - A(η) + k(x))``.
 
     A family gives ``_natural_params`` (η, a tuple of arrays), ``_log_normalizer`` (A) and, unless
     it is 0, ``_mean_carrier_measure`` (the mean of k). Its entropy and the KL between two of its

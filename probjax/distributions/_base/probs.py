@@ -25,9 +25,7 @@ from probjax.distributions._base.distribution import Distribution
 
 
 class _ProbsOrLogits(Distribution):
-    def __post_init__(self) -> None:
-        self._check_one_of("probs", "logits")
-        super().__post_init__()
+    _forms = ("probs", "logits")
 
     @property
     def _from_logits(self) -> bool:
@@ -66,7 +64,7 @@ class BinaryProbs(_ProbsOrLogits):
         """The log-probability of so many of each, in any order."""
         impossible = (self._log_p == -jnp.inf) & (successes > 0)
         impossible |= (self._log_q == -jnp.inf) & (failures > 0)
-        # Where it is impossible the slope is infinite, and would spoil a mixture's gradient.
+        # Where it is impossible the slope is infinite, and would make a mixture's gradient NaN.
         counts = (jnp.where(impossible, 0, count) for count in (successes, failures))
         f = special.log_binomial_logit if self._from_logits else special.log_binomial
         return jnp.where(impossible, -jnp.inf, f(*counts, self._given))
@@ -115,6 +113,10 @@ class ClassProbs(_ProbsOrLogits):
     def num_classes(self) -> int:
         """The size of the last axis of ``probs``."""
         return self._given.shape[-1]
+
+    @property
+    def event_shape(self) -> Shape:
+        return (self.num_classes,)
 
     def _sample_class(self, key: Array, shape: Shape) -> Array:
         logits = self._given if self._from_logits else jnp.log(self._given)

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.experimental import checkify
 
 from probjax._checks import describe, is_traced
-from probjax.constraints import Constraint
+from probjax.constraints import Constraint, check_concrete
 
 _default: bool | None = None
 
@@ -17,9 +16,10 @@ _default: bool | None = None
 def set_default_validate_args(value: bool | None) -> None:
     """Sets ``validate_args`` for distributions made from now on without one.
 
-    ``None``, the initial setting, checks parameters: a concrete invalid one raises, and a traced
-    one makes results NaN. ``True`` also raises for values outside the support, and reports traced
-    faults of both kinds to ``jax.experimental.checkify``. ``False`` checks nothing.
+    Args:
+        value: ``None``, the initial setting, checks parameters: a concrete invalid one raises, and
+            a traced one makes results NaN. ``True`` also raises for values outside the support, and
+            reports traced faults of both kinds to ``checkify``. ``False`` checks nothing.
     """
     global _default
     _default = _check_setting(value, "set_default_validate_args: value")
@@ -42,19 +42,13 @@ def require(constraint: Constraint, value: Array, subject: str, *, report: bool 
             rule = f"{subject} must be {constraint}".replace("{", "{{").replace("}", "}}")
             checkify.debug_check(constraint.check(value).all(), rule + ", got {}", value)
         return
-    with jax.ensure_compile_time_eval():  # A constant is checked even in a function being traced.
-        ok = np.asarray(_check(constraint, value))
+    ok = check_concrete(constraint, value)
     if not ok.all():
         index = tuple(map(int, np.unravel_index(ok.argmin(), ok.shape)))
         event_shape = value.shape[value.ndim - constraint.event_dim :]
         culprit = np.broadcast_to(value, ok.shape + event_shape)[index]
         place = f" at index {index}" if index else ""
         raise ValueError(f"{subject} must be {constraint}, got {describe(culprit)}{place}")
-
-
-@jax.jit
-def _check(constraint: Constraint, value: Array) -> Array:
-    return constraint.check(value)
 
 
 def nan_unless_valid(x: Array, ok: Array | None, event_dim: int = 0) -> Array:

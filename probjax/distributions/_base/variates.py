@@ -1,7 +1,6 @@
-"""The noise that families make their draws from, and derivatives for draws that lack them."""
+"""Standard random variates, and implicit reparameterization gradients for draws."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +8,9 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from probjax._checks import Shape
+from probjax.distributions._base.distribution import Distribution
 from probjax.samplers import Noise, as_seed, flat_index, scaled_log_gamma
-from probjax.samplers import quarter_sine as quarter_sine
 from probjax.special import log_quotient
-
-if TYPE_CHECKING:
-    from probjax.distributions._base.distribution import Distribution
 
 
 def fine_uniform(key: Array, shape: Shape, dtype: DTypeLike) -> Array:
@@ -70,7 +66,7 @@ def scaled_exp(scale: Array | float, t: Array) -> Array:
 
 
 @jax.custom_jvp
-def at_fixed_cdf(d: "Distribution", x: Array) -> Array:
+def at_fixed_cdf(d: Distribution, x: Array) -> Array:
     """Draws ``x`` of a continuous ``d``, with the derivative of the quantiles that they are.
 
     From Figurnov et al. (2018), "Implicit reparameterization gradients".
@@ -80,7 +76,7 @@ def at_fixed_cdf(d: "Distribution", x: Array) -> Array:
 
 @at_fixed_cdf.defjvp
 def _at_fixed_cdf_jvp(
-    primals: tuple["Distribution", Array], tangents: tuple["Distribution", Array]
+    primals: tuple[Distribution, Array], tangents: tuple[Distribution, Array]
 ) -> tuple[Array, Array]:
     d, x = primals[0], at_fixed_cdf(*primals)
     log_cdf, rise = jax.jvp(lambda d: d.log_cdf(x), (d,), tangents[:1])

@@ -3,18 +3,18 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import Shape
+from probjax._pytree import alias
 from probjax.bijectors import Bijector, straight_through, strictly_between
-from probjax.constraints import Constraint, open_interval
-from probjax.distributions._base.atoms import IntervalWithAtoms
-from probjax.distributions._base.distribution import Distribution
+from probjax.constraints import open_interval
+from probjax.distributions._base import Distribution, IntervalWithAtoms, Shape
 from probjax.distributions._combinators.composite import check_univariate
 
 
 class CDF(Bijector):
-    """The CDF of a continuous univariate ``distribution``, from its support onto ``(0, 1)``.
+    """Probability integral transform: the CDF of a continuous univariate ``distribution``.
 
-    The inverse is the quantile function, and the log-determinant is the log-density.
+    It maps the support onto ``(0, 1)``. The inverse is the quantile function, and the
+    log-determinant is the log-density.
 
     >>> from probjax import Normal, bijectors
     >>> float(bijectors.CDF(Normal(1.0, 2.0)).inverse(0.5))
@@ -25,16 +25,14 @@ class CDF(Bijector):
     codomain = open_interval(0.0, 1.0)
     event_dim = 0
     sign = 1
+    domain = alias("distribution.support")
+    _batch_shape = alias("distribution.batch_shape")
 
     def __post_init__(self) -> None:
         check_univariate(self.distribution, "CDF: distribution")
         if self.domain.is_discrete or isinstance(self.domain, IntervalWithAtoms):
             name = type(self.distribution).__name__
             raise ValueError(f"CDF: distribution must be continuous, got {name}")
-
-    @property
-    def domain(self) -> Constraint:
-        return self.distribution.support
 
     def _forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
         y, support = self.distribution.cdf(x), self.distribution._range("cdf")
@@ -45,10 +43,6 @@ class CDF(Bijector):
     def _inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
         x = self.distribution.icdf(y)
         return x, -self.distribution.log_prob(x)
-
-    @property
-    def _batch_shape(self) -> Shape:
-        return self.distribution.batch_shape
 
     def _broadcast_batch(self, batch_shape: Shape) -> Self:
         shape = jnp.broadcast_shapes(batch_shape, self._batch_shape)

@@ -1,25 +1,28 @@
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import Shape
+from probjax._pytree import alias
 from probjax.constraints import IntervalSet
-from probjax.distributions._base.atoms import IntervalWithAtoms, is_atom
+from probjax.distributions._base import IntervalWithAtoms, Shape, is_atom
 from probjax.distributions._combinators.restricted import Bounded
 
 
 class Censored(Bounded):
-    """A univariate ``base`` clipped to ``[low, high]``, so that each bound has the mass beyond it.
+    """Censored distribution: a univariate ``base`` clipped to ``[low, high]``.
 
-    ``log_prob`` is a log-mass at the bounds: the likelihood of the tobit and survival models.
+    Each bound has the mass beyond it. ``log_prob`` is a log-mass at the bounds: the likelihood of
+    the tobit and survival models.
 
     >>> from probjax import Normal
     >>> print(f"{Censored(Normal(), low=0.0).prob(0.0):.3f}")
     0.500
     """
 
-    @property
-    def has_grad(self) -> bool:
-        return self.base.has_grad
+    has_grad = alias("base.has_grad")
+    _cdf = alias("base.cdf")
+    _sf = alias("base.sf")
+    _log_cdf = alias("base.log_cdf")
+    _log_sf = alias("base.log_sf")
 
     @property
     def support(self) -> IntervalSet:
@@ -56,18 +59,6 @@ class Censored(Bounded):
         inside = self.base.log_prob(x)
         log_prob = jnp.where(at_low, self.base.log_cdf(low), jnp.where(at_high, beyond, inside))
         return jnp.where(at_low & at_high, 0, log_prob)
-
-    def _cdf(self, x: Array) -> Array:
-        return self.base.cdf(x)
-
-    def _sf(self, x: Array) -> Array:
-        return self.base.sf(x)
-
-    def _log_cdf(self, x: Array) -> Array:
-        return self.base.log_cdf(x)
-
-    def _log_sf(self, x: Array) -> Array:
-        return self.base.log_sf(x)
 
     def _icdf(self, p: Array) -> Array:
         return self._clip(self.base.icdf(p))

@@ -8,10 +8,12 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from probjax._checks import Shape, wide_dtype
+from probjax._checks import wide_dtype
+from probjax._pytree import alias
 from probjax.constraints import IntervalSet
-from probjax.distributions._base.batched import Batched
-from probjax.distributions._base.distribution import Distribution, check_distribution_type
+from probjax.distributions._base import Distribution, Shape
+from probjax.distributions._base.batched import Batched, common_batch_shape
+from probjax.distributions._base.distribution import check_distribution_type
 
 
 def is_distribution(value: Any) -> bool:
@@ -32,18 +34,11 @@ def check_univariate(d: Distribution, subject: str) -> None:
         )
 
 
-def common_batch_shape(shapes: list[Shape], family: str) -> Shape:
-    try:
-        return jnp.broadcast_shapes(*shapes)
-    except ValueError:
-        listed = " and ".join(map(str, shapes))
-        raise ValueError(f"{family}: batch shapes must broadcast together, got {listed}") from None
-
-
 class Wrapper(Distribution):
     """A ``base`` and parameters of its own, broadcast to one batch shape."""
 
     base: Distribution
+    event_shape = alias("base.event_shape")
 
     def __post_init__(self) -> None:
         check_array_valued(self.base, f"{type(self).__name__}: base")
@@ -51,10 +46,6 @@ class Wrapper(Distribution):
         shape = common_batch_shape([self.base.batch_shape, self.batch_shape], type(self).__name__)
         params = {name: jnp.broadcast_to(vars(self)[name], shape) for name in self.arg_constraints}
         self._set(base=self.base._broadcast_batch(shape), **params)
-
-    @property
-    def event_shape(self) -> Shape:
-        return self.base.event_shape
 
 
 class Collection(Distribution):
@@ -93,19 +84,21 @@ class Forwarding(Distribution):
 
     base: Distribution
 
-    @property
-    def dtype(self) -> np.dtype:
-        return self.base.dtype
-
-    @property
-    def has_grad(self) -> bool:
-        return self.base.has_grad
+    dtype = alias("base.dtype")
+    has_grad = alias("base.has_grad")
+    _fill_ignored = alias("base._fill_ignored")
+    _log_cdf = alias("base.log_cdf")
+    _log_sf = alias("base.log_sf")
+    _icdf = alias("base.icdf")
+    _isf = alias("base.isf")
+    _mean = alias("base.mean")
+    _variance = alias("base.variance")
+    _stddev = alias("base.stddev")
+    _covariance = alias("base.covariance")
+    _mode = alias("base.mode")
 
     def _combine(self, log_probs: Array) -> Array:
         raise NotImplementedError
-
-    def _fill_ignored(self, x: Array) -> Array:
-        return self.base._fill_ignored(x)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return self.base.sample(key, self._sample_shape(shape))
@@ -122,30 +115,3 @@ class Forwarding(Distribution):
 
     def _range(self, method: str) -> IntervalSet:
         return super()._range(method) if self.event_shape else self.base._range(method)
-
-    def _log_cdf(self, x: Array) -> Array:
-        return self.base.log_cdf(x)
-
-    def _log_sf(self, x: Array) -> Array:
-        return self.base.log_sf(x)
-
-    def _icdf(self, p: Array) -> Array:
-        return self.base.icdf(p)
-
-    def _isf(self, p: Array) -> Array:
-        return self.base.isf(p)
-
-    def _mean(self) -> Array:
-        return self.base.mean()
-
-    def _variance(self) -> Array:
-        return self.base.variance()
-
-    def _stddev(self) -> Array:
-        return self.base.stddev()
-
-    def _covariance(self) -> Array:
-        return self.base.covariance()
-
-    def _mode(self) -> Array:
-        return self.base.mode()

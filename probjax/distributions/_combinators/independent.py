@@ -3,14 +3,15 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import Shape, check_count
+from probjax._checks import check_count
 from probjax._pytree import static
 from probjax.constraints import Constraint, independent
+from probjax.distributions._base import Shape
 from probjax.distributions._combinators.composite import Forwarding, check_array_valued
 
 
 class Independent(Forwarding):
-    """``base`` with its last ``ndims`` batch axes taken as part of one value.
+    """Product of independent distributions: the last ``ndims`` batch axes of ``base`` as one value.
 
     >>> from probjax import Normal
     >>> d = Independent(Normal(jnp.zeros((5, 3)), 1.0), 1)

@@ -2,13 +2,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.constraints import Constraint, boolean
-from probjax.distributions._base.batched import Param, param
+from probjax._pytree import alias
+from probjax.constraints import boolean
+from probjax.distributions._base import Param, param
 from probjax.distributions._combinators.composite import Forwarding, Wrapper
 
 
 class Masked(Wrapper, Forwarding):
-    """``base`` with a ``log_prob`` and entropy of 0 wherever ``mask`` is false.
+    """Masked distribution: ``base`` with a ``log_prob`` and entropy of 0 where ``mask`` is false.
 
     Values there are ignored, even NaN, so it suits missing data and padding. Draws, tails,
     quantiles, moments and the mode are those of ``base``, whatever the mask. To mask entries of one
@@ -20,10 +21,7 @@ class Masked(Wrapper, Forwarding):
     """
 
     mask: Param = param(boolean)
-
-    @property
-    def support(self) -> Constraint:
-        return self.base.support
+    support = alias("base.support")
 
     def _combine(self, log_probs: Array) -> Array:
         return jnp.where(self.mask == 0, 0, log_probs)

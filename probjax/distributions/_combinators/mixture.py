@@ -6,10 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax._checks import Shape
+from probjax._pytree import alias
 from probjax.constraints import Constraint, IntervalSet, independent, unwrap_independent
-from probjax.distributions._base.atoms import IntervalWithAtoms, is_atom
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, IntervalWithAtoms, Shape, is_atom
 from probjax.distributions._combinators.composite import Collection, check_array_valued
 from probjax.distributions._combinators.mixture_base import MixtureBase
 from probjax.distributions._discrete.categorical import Categorical
@@ -18,9 +17,7 @@ from probjax.distributions._discrete.categorical import Categorical
 class ListedMixture(MixtureBase):
     """A mixture whose components are separate distributions."""
 
-    @property
-    def _members(self) -> Sequence[Distribution]:
-        raise NotImplementedError
+    _members = alias("components")
 
     @property
     def support(self) -> Constraint:
@@ -32,7 +29,7 @@ class ListedMixture(MixtureBase):
             same = len({jax.tree.structure(support) for support in supports}) == 1
             if same and not jax.tree.leaves(supports):
                 return supports[0]
-            return self._everything(discrete=supports[0].is_discrete)
+            return self._unbounded_support(discrete=supports[0].is_discrete)
         low = functools.reduce(jnp.minimum, [entry.low for entry in intervals])
         high = functools.reduce(jnp.maximum, [entry.high for entry in intervals])
         atoms = tuple(a for e in entries if isinstance(e, IntervalWithAtoms) for a in e.atoms)
@@ -60,7 +57,7 @@ class ListedMixture(MixtureBase):
 
 
 class Mixture(Collection, ListedMixture):
-    """Density ``Σ_k mixing.probs[..., k] components[k].prob(x)``, of any families.
+    """Mixture of any families: density ``Σ_k mixing.probs[..., k] components[k].prob(x)``.
 
     The components share an event shape, and are all discrete or none.
 
@@ -92,14 +89,6 @@ class Mixture(Collection, ListedMixture):
             raise ValueError(f"Mixture: components must be all discrete or none, got {names}")
         self._set(components=tuple(components))
         super().__post_init__()
-
-    @property
-    def _choice(self) -> Categorical:
-        return self.mixing
-
-    @property
-    def _members(self) -> Sequence[Distribution]:
-        return self.components
 
     @property
     def event_shape(self) -> Shape:

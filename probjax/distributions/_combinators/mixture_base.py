@@ -7,22 +7,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from probjax._pytree import alias
 from probjax.constraints import Constraint, IntervalSet, independent
-from probjax.distributions._base.arithmetic import safe_log1m, safe_multiply
-from probjax.distributions._base.atoms import IntervalWithAtoms, is_atom
-from probjax.distributions._base.distribution import Distribution
-from probjax.distributions._base.quantile import search_quantile
-from probjax.distributions._discrete.categorical import Categorical
+from probjax.distributions._base import Distribution, IntervalWithAtoms, is_atom, safe_multiply
+from probjax.distributions._base.arithmetic import safe_log1m
 
 
 class MixtureBase(Distribution):
-    """A draw of the component that ``_choice`` picks."""
+    """A draw of the component that the ``Categorical`` ``_choice`` picks."""
 
     has_grad = False  # The choice is discrete.
-
-    @property
-    def _choice(self) -> Categorical:
-        raise NotImplementedError
+    _choice = alias("mixing")
 
     def _each(self, method: str, *args: Array) -> Array:
         """The results of all components, along a new last axis."""
@@ -32,7 +27,7 @@ class MixtureBase(Distribution):
         """Whether each component's ``log_prob(x)`` is a log-mass, along a new last axis."""
         raise NotImplementedError
 
-    def _everything(self, *, discrete: bool) -> Constraint:
+    def _unbounded_support(self, *, discrete: bool) -> Constraint:
         """The support where those of the components have no simple hull."""
         line = IntervalSet(-math.inf, math.inf, open_low=True, open_high=True, integer=discrete)
         return independent(line, len(self.event_shape))
@@ -62,17 +57,11 @@ class MixtureBase(Distribution):
         rest, direct = self._cdf(x), self._choice._log_expectation(self._each("log_sf", x))
         return jnp.where(rest < 0.5, safe_log1m(rest), direct)
 
-    def _icdf(self, p: Array) -> Array:
-        return self._search(p, upper=False)
-
-    def _isf(self, p: Array) -> Array:
-        return self._search(p, upper=True)
-
-    def _search(self, p: Array, *, upper: bool) -> Array:
+    def _invert_tail(self, p: Array, *, upper: bool) -> Array:
         if not isinstance(support := self.support, IntervalWithAtoms):
-            return search_quantile(self, p, upper=upper)
+            return super()._invert_tail(p, upper=upper)
         # A quantile moves with the atom that it is on, and elsewhere against the CDF.
-        x = search_quantile(*jax.lax.stop_gradient((self, p)), upper=upper)
+        x = Distribution._invert_tail(*jax.lax.stop_gradient((self, p)), upper=upper)
         density = jax.lax.stop_gradient(jnp.where(is_atom(support, x), 1, self.prob(x)))
         excess = p - self.sf(x) if upper else self.cdf(x) - p
         smooth = x - (excess - jax.lax.stop_gradient(excess)) / jnp.where(density > 0, density, 1)

@@ -3,19 +3,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax._checks import Shape
+from probjax._pytree import alias
 from probjax.constraints import Constraint, IntervalSet, independent, unwrap_independent
-from probjax.distributions._base.atoms import IntervalWithAtoms, is_atom
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, IntervalWithAtoms, Shape, is_atom
+from probjax.distributions._base.batched import common_batch_shape
 from probjax.distributions._combinators.composite import check_array_valued
 from probjax.distributions._combinators.mixture_base import MixtureBase
 from probjax.distributions._discrete.categorical import Categorical
 
 
 class MixtureSameFamily(MixtureBase):
-    """Density ``Σ_k mixing.probs[..., k] components[..., k].prob(x)``.
+    """Mixture of one family, such as a Gaussian mixture model.
 
-    The last batch axis of ``components`` runs over the components.
+    Its density is ``Σ_k mixing.probs[..., k] components[..., k].prob(x)``: the last batch axis of
+    ``components`` runs over the components.
 
     >>> from probjax import Normal
     >>> d = MixtureSameFamily(Categorical(probs=[0.25, 0.75]), Normal([0.0, 4.0], 1.0))
@@ -25,6 +26,9 @@ class MixtureSameFamily(MixtureBase):
 
     mixing: Categorical
     components: Distribution
+
+    batch_shape = alias("mixing.batch_shape")
+    event_shape = alias("components.event_shape")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -39,25 +43,12 @@ class MixtureSameFamily(MixtureBase):
                 "MixtureSameFamily: the batch shape of components must end in the "
                 f"{mixing.num_classes} classes of mixing, got {components.batch_shape}"
             )
-        try:
-            shape = jnp.broadcast_shapes(mixing.batch_shape, components.batch_shape[:-1])
-        except ValueError:
-            raise ValueError(
-                "MixtureSameFamily: batch shapes must broadcast together, got mixing "
-                f"{mixing.batch_shape} and components {components.batch_shape[:-1]}"
-            ) from None
+        shapes = {"mixing": mixing.batch_shape, "components": components.batch_shape[:-1]}
+        shape = common_batch_shape(shapes, "MixtureSameFamily")
         self._set(
             mixing=mixing.broadcast_to(shape),
             components=components._broadcast_batch((*shape, mixing.num_classes)),
         )
-
-    @property
-    def batch_shape(self) -> Shape:
-        return self.mixing.batch_shape
-
-    @property
-    def event_shape(self) -> Shape:
-        return self.components.event_shape
 
     @property
     def support(self) -> Constraint:
@@ -65,7 +56,7 @@ class MixtureSameFamily(MixtureBase):
         if isinstance(entry := unwrap_independent(support), IntervalSet):
             return independent(self._hull(entry), support.event_dim)
         if any(map(jnp.ndim, jax.tree.leaves(support))):
-            return self._everything(discrete=support.is_discrete)
+            return self._unbounded_support(discrete=support.is_discrete)
         return support
 
     def _hull(self, entry: IntervalSet) -> IntervalSet:
@@ -82,10 +73,6 @@ class MixtureSameFamily(MixtureBase):
         if isinstance(entry, IntervalWithAtoms):
             entry = entry._replace(atoms=tuple(a for at in entry.atoms for a in by_component(at)))
         return entry
-
-    @property
-    def _choice(self) -> Categorical:
-        return self.mixing
 
     @property
     def dtype(self) -> np.dtype:

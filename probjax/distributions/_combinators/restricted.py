@@ -9,10 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax.constraints import Constraint, IntervalSet, extended_real
-from probjax.distributions._base.arithmetic import from_smaller_tail
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
-from probjax.distributions._base.quantile import first_nonnegative, search_quantile
+from probjax.distributions._base import BothTails, Param, param
+from probjax.distributions._base.bisection import first_nonnegative
 from probjax.distributions._base.rounding import to_support
 from probjax.distributions._combinators.composite import Wrapper, check_univariate
 
@@ -45,7 +43,7 @@ def above(low: Array) -> Constraint:
     return IntervalSet(low, math.inf, open_low=True, text="greater than low")
 
 
-class Renormalized(Distribution):
+class Renormalized(BothTails):
     """Derives the tails and quantiles from the probability of a subinterval."""
 
     if TYPE_CHECKING:
@@ -78,21 +76,9 @@ class Renormalized(Distribution):
     def _sf(self, x: Array) -> Array:
         return jnp.minimum(jnp.exp(self._log_tail(x, False)), 1)
 
-    def _log_cdf(self, x: Array) -> Array:
-        return from_smaller_tail(*self._log_tails(x))
-
-    def _log_sf(self, x: Array) -> Array:
-        return from_smaller_tail(*self._log_tails(x)[::-1])
-
-    def _icdf(self, p: Array) -> Array:
-        return self._invert(p, upper=False)
-
-    def _isf(self, p: Array) -> Array:
-        return self._invert(p, upper=True)
-
-    def _invert(self, p: Array, *, upper: bool) -> Array:
+    def _invert_tail(self, p: Array, *, upper: bool) -> Array:
         if self.support.is_discrete:
-            return search_quantile(self, p, upper=upper)
+            return super()._invert_tail(p, upper=upper)
         p = jnp.broadcast_to(p, jnp.broadcast_shapes(p.shape, self.batch_shape))
         # The smaller of the two probabilities is the one that is known exactly.
         lower, log_q = (p <= 0.5) != upper, jnp.log(jnp.where(p <= 0.5, p, 1 - p))

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax._checks import Shape, drop_last_axes, is_traced
+from probjax._checks import check_rank, drop_last_axes, is_traced
+from probjax._pytree import alias
 from probjax.bijectors import (
     Bijector,
     Compose,
@@ -20,18 +21,18 @@ from probjax.bijectors import (
     within_domain,
 )
 from probjax.constraints import Constraint, IntervalSet, JoinedSet, real, unwrap_independent
-from probjax.distributions._base.atoms import IntervalWithAtoms
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, IntervalWithAtoms, Shape
 from probjax.distributions._base.rounding import to_support
 from probjax.distributions._combinators.composite import check_array_valued
 from probjax.distributions._combinators.independent import Independent
 
 
 class TransformedDistribution(Distribution):
-    """The distribution of ``bijector(x)`` for ``x`` from a continuous ``base``.
+    """Transformed distribution, as in a normalizing flow: ``bijector(x)`` for ``x`` from ``base``.
 
-    A list of bijectors is applied left to right. Batch axes of ``base`` become event axes where the
-    bijector needs more of those. Moments, mode and entropy exist for affine maps.
+    ``base`` must be continuous. A list of bijectors is applied left to right. Batch axes of
+    ``base`` become event axes where the bijector needs more of those. Moments, mode and entropy
+    exist for affine maps.
 
     >>> from probjax import Normal, bijectors
     >>> float(TransformedDistribution(Normal(), bijectors.Exp()).cdf(1.0))
@@ -40,6 +41,10 @@ class TransformedDistribution(Distribution):
 
     base: Distribution
     bijector: Bijector
+
+    batch_shape = alias("base.batch_shape")
+    dtype = alias("_float_dtype")
+    has_grad = alias("base.has_grad")
 
     if TYPE_CHECKING:
 
@@ -63,10 +68,7 @@ class TransformedDistribution(Distribution):
         ):
             raise ValueError(f"{family}: base must be continuous, got {type(base).__name__}")
         given, rank = base.batch_shape + base.event_shape, len(base.event_shape)
-        if len(given) < b.event_dim:
-            raise ValueError(
-                f"{family}: base must have at least {b.event_dim} axes, got shape {given}"
-            )
+        check_rank(given, b.event_dim, f"{family}: base")
         try:
             shape = b.inverse_shape(b.forward_shape(given))
         except ValueError as error:
@@ -89,10 +91,6 @@ class TransformedDistribution(Distribution):
                     )
 
     @property
-    def batch_shape(self) -> Shape:
-        return self.base.batch_shape
-
-    @property
     def event_shape(self) -> Shape:
         shape = self.bijector.forward_shape(self.batch_shape + self.base.event_shape)
         return shape[len(self.batch_shape) :]
@@ -100,14 +98,6 @@ class TransformedDistribution(Distribution):
     @property
     def support(self) -> Constraint:
         return self._supports()[-1]
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self._float_dtype
-
-    @property
-    def has_grad(self) -> bool:
-        return self.base.has_grad
 
     @property
     def _float_dtype(self) -> np.dtype:

@@ -3,11 +3,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
-from probjax._checks import Shape, is_traced
+from probjax._checks import is_traced
 from probjax.constraints import IntervalSet
-from probjax.distributions._base import variates
+from probjax.distributions._base import IntervalWithAtoms, Shape, variates
 from probjax.distributions._base.arithmetic import gauss_legendre, log_sum_exp, where_needed
-from probjax.distributions._base.atoms import IntervalWithAtoms
 from probjax.distributions._base.rounding import to_support
 from probjax.distributions._base.validation import nan_unless_valid
 from probjax.distributions._combinators.restricted import Bounded, Renormalized
@@ -15,7 +14,7 @@ from probjax.samplers import INVALID_COUNT
 
 
 class Truncated(Bounded, Renormalized):
-    """Any univariate ``base``, given that its value lies in ``[low, high]``.
+    """Truncated distribution: a univariate ``base``, given that its value lies in ``[low, high]``.
 
     Quantiles come from a search of the CDF. For a normal base, ``TruncatedNormal`` is
     faster and has moments.

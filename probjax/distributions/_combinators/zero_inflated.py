@@ -5,8 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax.constraints import extended_real, unit_interval
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, Param, param
 from probjax.distributions._combinators.composite import Wrapper, check_univariate
 from probjax.distributions._combinators.mixture import ListedMixture
 from probjax.distributions._discrete.categorical import Categorical
@@ -14,7 +13,7 @@ from probjax.distributions._discrete.deterministic import Deterministic
 
 
 class ZeroInflated(Wrapper, ListedMixture):
-    """0 with probability ``gate``, else a draw of the univariate ``base``.
+    """Zero-inflated distribution: 0 with probability ``gate``, else from a univariate ``base``.
 
     Give exactly one of ``gate`` and its log-odds ``gate_logits``. With a continuous base,
     ``log_prob(0)`` is the log of ``gate``.
@@ -26,10 +25,10 @@ class ZeroInflated(Wrapper, ListedMixture):
 
     gate: Param = param(unit_interval, default=None, kw_only=True, read="_read_gate")
     gate_logits: Param = param(extended_real, default=None, kw_only=True, read="_read_logits")
+    _forms = ("gate", "gate_logits")
 
     def __post_init__(self) -> None:
         check_univariate(self.base, "ZeroInflated: base")
-        self._check_one_of("gate", "gate_logits")
         super().__post_init__()
 
     def _read_gate(self) -> Array:

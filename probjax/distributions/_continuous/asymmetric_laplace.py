@@ -3,15 +3,14 @@ from jax import Array
 
 from probjax import special
 from probjax.constraints import positive, real
-from probjax.distributions._base.arithmetic import divide
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, Param, divide, param
 
 
 class AsymmetricLaplace(Distribution):
-    """Exponential tails, of scale ``scale * asymmetry`` to the left and ``scale / asymmetry``.
+    """Asymmetric Laplace distribution, with exponential tails of two scales.
 
-    SciPy's ``laplace_asymmetric(asymmetry, loc, scale)``.
+    They are ``scale * asymmetry`` to the left and ``scale / asymmetry`` to the right. SciPy's
+    ``laplace_asymmetric(asymmetry, loc, scale)``.
     """
 
     loc: Param = param(real, default=0.0)

@@ -2,15 +2,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
-from probjax._checks import Shape
 from probjax.constraints import positive, unit_interval
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, Param, Shape, param
 from probjax.distributions._continuous import standard_gamma
 
 
 class Beta(Distribution):
-    """Density in proportion to ``x^(concentration1 - 1) (1 - x)^(concentration0 - 1)``.
+    """Beta distribution: density ∝ ``x^(concentration1 - 1) (1 - x)^(concentration0 - 1)``.
 
     SciPy's ``beta``. The mode is NaN if both ends are poles, or the density is flat.
     """

@@ -3,18 +3,14 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.constraints import positive, real
-from probjax.distributions._base.arithmetic import divide, log1p_square
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.variates import quarter_sine
+from probjax.distributions._base import divide
+from probjax.distributions._base.arithmetic import log1p_square
 from probjax.distributions._continuous.symmetric import Symmetric
+from probjax.samplers import quarter_sine
 
 
 class Cauchy(Symmetric):
-    """Density ``1 / (π scale (1 + z²))`` at ``z = (x - loc) / scale``; SciPy's ``cauchy``."""
-
-    loc: Param = param(real, default=0.0)
-    scale: Param = param(positive, default=1.0)
+    """Cauchy distribution: density ∝ ``1 / (1 + ((x - loc) / scale)²)``; SciPy's ``cauchy``."""
 
     def _standard_log_prob(self, z: Array) -> Array:
         return -log1p_square(z) - math.log(math.pi)

@@ -2,12 +2,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax.constraints import positive
-from probjax.distributions._base.batched import Param, param
+from probjax.distributions._base import Param, param
 from probjax.distributions._continuous.gamma import GammaBase
 
 
 class Chi2(GammaBase):
-    """``Gamma(df / 2, 1 / 2)``, the sum of ``df`` squared normals; SciPy's ``chi2``."""
+    """Chi-squared distribution: the sum of ``df`` squared standard normals; SciPy's ``chi2``."""
 
     df: Param = param(positive)
 

@@ -4,14 +4,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax.constraints import Constraint, unit_interval
-from probjax.distributions._base.arithmetic import expm1_over, from_smaller_tail, log1p_over
-from probjax.distributions._base.exponential_family import ExponentialFamily
-from probjax.distributions._base.probs import BinaryProbs
+from probjax.distributions._base import BinaryProbs, BothTails, ExponentialFamily
+from probjax.distributions._base.arithmetic import expm1_over, log1p_over
 from probjax.special import derivative, elementwise, forward_mode
 
 
-class ContinuousBernoulli(BinaryProbs, ExponentialFamily):
-    """Density in proportion to ``exp(logits x)`` on ``[0, 1]``."""
+class ContinuousBernoulli(BinaryProbs, BothTails, ExponentialFamily):
+    """Continuous Bernoulli distribution: density ∝ ``exp(logits x)`` on ``[0, 1]``.
+
+    From Loaiza-Ganem and Cunningham (2019).
+    """
 
     support = unit_interval
 
@@ -26,20 +28,18 @@ class ContinuousBernoulli(BinaryProbs, ExponentialFamily):
 
     def _log_prob(self, x: Array) -> Array:
         t = self.logits
-        return t * jnp.where(t > 0, x - 1, x) - _log_normalizer(_falling(t))
+        return t * jnp.where(t > 0, x - 1, x) - _log_normalizer(_negative_abs(t))
 
     def _log_tails(self, x: Array) -> tuple[Array, Array]:
         t = self.logits
-        whole = _log_normalizer(_falling(t))
-        below = jnp.log(x) + _log_normalizer(_falling(t) * x) - jnp.where(t > 0, t * (1 - x), 0)
-        above = jnp.log1p(-x) + _log_normalizer(_falling(t) * (1 - x)) + jnp.where(t > 0, 0, t * x)
+        whole = _log_normalizer(_negative_abs(t))
+        below = (
+            jnp.log(x) + _log_normalizer(_negative_abs(t) * x) - jnp.where(t > 0, t * (1 - x), 0)
+        )
+        above = (
+            jnp.log1p(-x) + _log_normalizer(_negative_abs(t) * (1 - x)) + jnp.where(t > 0, 0, t * x)
+        )
         return below - whole, above - whole
-
-    def _log_cdf(self, x: Array) -> Array:
-        return from_smaller_tail(*self._log_tails(x))
-
-    def _log_sf(self, x: Array) -> Array:
-        return from_smaller_tail(*self._log_tails(x)[::-1])
 
     def _icdf(self, p: Array) -> Array:
         return _quantile(self.logits, p, 1 - p)
@@ -57,11 +57,11 @@ class ContinuousBernoulli(BinaryProbs, ExponentialFamily):
         return self.logits > 0
 
     def _entropy(self) -> Array:
-        t = _falling(self.logits)  # The mirror image has the same entropy, and smaller terms.
+        t = _negative_abs(self.logits)  # The mirror image has the same entropy, and smaller terms.
         return _log_normalizer(t) - t * derivative(_log_normalizer)(t)
 
 
-def _falling(t: Array) -> Array:
+def _negative_abs(t: Array) -> Array:
     """``-|t|``, with a slope at 0 that goes with the branches on ``t > 0``."""
     return jnp.where(t > 0, -t, t)
 

@@ -6,13 +6,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax.constraints import IntervalSet
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, Param, param
 
 degrees_of_freedom = IntervalSet(0, math.inf, open_low=True, text="positive")
 
 
-class Student(Distribution):
+class StudentBase(Distribution):
     df: Param = param(degrees_of_freedom)
 
     @property

@@ -3,13 +3,13 @@ from jax import Array
 
 from probjax import special
 from probjax.constraints import nonnegative, positive
-from probjax.distributions._base.arithmetic import divide, reciprocal
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._continuous.hazard import ByHazard
+from probjax.distributions._base import Param, divide, param
+from probjax.distributions._base.arithmetic import reciprocal
+from probjax.distributions._continuous.hazard import HazardBase
 
 
-class Exponential(ByHazard):
-    """Density ``rate exp(-rate x)``; SciPy's ``expon(0, 1 / rate)``."""
+class Exponential(HazardBase):
+    """Exponential distribution: density ``rate exp(-rate x)``; SciPy's ``expon(0, 1 / rate)``."""
 
     rate: Param = param(positive, default=1.0)
     support = nonnegative

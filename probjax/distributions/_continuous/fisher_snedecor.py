@@ -3,12 +3,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax._checks import Shape
 from probjax.constraints import Constraint, interval, nonnegative
-from probjax.distributions._base import variates
+from probjax.distributions._base import Distribution, Param, Shape, param, variates
 from probjax.distributions._base.arithmetic import where_needed
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
 from probjax.distributions._continuous import standard_gamma
 from probjax.distributions._continuous.degrees_of_freedom import degrees_of_freedom
 from probjax.distributions._continuous.gamma import Gamma
@@ -16,7 +13,7 @@ from probjax.distributions._continuous.inverse_gamma import InverseGamma
 
 
 class FisherSnedecor(Distribution):
-    """The ratio of ``Chi2(df1) / df1`` to ``Chi2(df2) / df2``; SciPy's ``f``.
+    """F-distribution: the ratio of ``Chi2(df1) / df1`` to ``Chi2(df2) / df2``; SciPy's ``f``.
 
     One of the two may be infinite, which makes its factor 1.
     """

@@ -2,11 +2,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
-from probjax._checks import Shape
+from probjax._pytree import alias
 from probjax.constraints import nonnegative, positive
-from probjax.distributions._base.arithmetic import divide, reciprocal
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, Param, Shape, divide, param
+from probjax.distributions._base.arithmetic import reciprocal
 from probjax.distributions._continuous import standard_gamma
 
 
@@ -14,14 +13,8 @@ class GammaBase(Distribution):
     """The formulas of a gamma distribution, for families that name its parameters differently."""
 
     support = nonnegative
-
-    @property
-    def _a(self) -> Array:
-        raise NotImplementedError
-
-    @property
-    def _rate(self) -> Array:
-        raise NotImplementedError
+    _a = alias("concentration")
+    _rate = alias("rate")
 
     def _standardize(self, x: Array) -> tuple[Array, Array]:
         return self._rate * x, special.log_ratio(x, reciprocal(self._rate))
@@ -43,11 +36,8 @@ class GammaBase(Distribution):
     def _log_sf(self, x: Array) -> Array:
         return standard_gamma.log_tail(self._a, *self._standardize(x), upper=True)
 
-    def _icdf(self, p: Array) -> Array:
-        return standard_gamma.scaled_quantile(self._a, p, 1 / self._rate, power=1, upper=False)
-
-    def _isf(self, p: Array) -> Array:
-        return standard_gamma.scaled_quantile(self._a, p, 1 / self._rate, power=1, upper=True)
+    def _invert_tail(self, p: Array, *, upper: bool) -> Array:
+        return standard_gamma.scaled_quantile(self._a, p, 1 / self._rate, power=1, upper=upper)
 
     def _mean(self) -> Array:
         return self._a / self._rate
@@ -67,18 +57,10 @@ class GammaBase(Distribution):
 
 
 class Gamma(GammaBase):
-    """Density in proportion to ``x^(concentration - 1) exp(-rate x)``.
+    """Gamma distribution: density ∝ ``x^(concentration - 1) exp(-rate x)``.
 
     SciPy's ``gamma(concentration, 0, 1 / rate)``.
     """
 
     concentration: Param = param(positive)
     rate: Param = param(positive, default=1.0)
-
-    @property
-    def _a(self) -> Array:
-        return self.concentration
-
-    @property
-    def _rate(self) -> Array:
-        return self.rate

@@ -5,21 +5,21 @@ import numpy as np
 from jax import Array
 
 from probjax import special
-from probjax._checks import Shape
 from probjax.constraints import Constraint, IntervalSet
-from probjax.distributions._base import variates
+from probjax.distributions._base import Shape, variates
 from probjax.distributions._base.arithmetic import (
     expm1_over,
     lgamma_curvature,
     log1m_exp_exp,
     safe_exp,
 )
-from probjax.distributions._continuous.extreme_tail import ExtremeTail
+from probjax.distributions._continuous.extreme_value_base import ExtremeValueBase
 
 
-class GeneralizedExtremeValue(ExtremeTail):
-    """CDF ``exp(-(1 + concentration z)^(-1 / concentration))`` at ``z = (x - loc) / scale``.
+class GeneralizedExtremeValue(ExtremeValueBase):
+    """Generalized extreme value (GEV) distribution, of the maxima of blocks.
 
+    Its CDF is ``exp(-(1 + concentration z)^(-1 / concentration))`` at ``z = (x - loc) / scale``.
     SciPy's ``genextreme(-concentration, loc, scale)``. A concentration of 0 gives ``Gumbel``.
     """
 

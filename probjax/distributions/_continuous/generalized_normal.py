@@ -5,16 +5,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
-from probjax._checks import Shape
 from probjax.constraints import positive, real
-from probjax.distributions._base import variates
-from probjax.distributions._base.batched import Param, param
+from probjax.distributions._base import Param, Shape, param, variates
 from probjax.distributions._continuous import standard_gamma
 from probjax.distributions._continuous.symmetric import Symmetric
 
 
 class GeneralizedNormal(Symmetric):
-    """Density in proportion to ``exp(-|(x - loc) / scale|^power)``; SciPy's ``gennorm``."""
+    """Generalized normal: density ∝ ``exp(-|(x - loc) / scale|^power)``; SciPy's ``gennorm``."""
 
     loc: Param = param(real)
     scale: Param = param(positive)

@@ -1,18 +1,17 @@
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import Shape
 from probjax.constraints import Constraint, IntervalSet
-from probjax.distributions._base import variates
-from probjax.distributions._base.arithmetic import safe_log
-from probjax.distributions._continuous.extreme_tail import ExtremeTail
-from probjax.distributions._continuous.hazard import ByHazard
+from probjax.distributions._base import Shape, safe_log, variates
+from probjax.distributions._continuous.extreme_value_base import ExtremeValueBase
+from probjax.distributions._continuous.hazard import HazardBase
 
 
-class GeneralizedPareto(ExtremeTail, ByHazard):
-    """Survival function ``(1 + concentration z)^(-1 / concentration)``; SciPy's ``genpareto``.
+class GeneralizedPareto(ExtremeValueBase, HazardBase):
+    """Generalized Pareto distribution, of the peaks over a threshold; SciPy's ``genpareto``.
 
-    ``z`` is ``(x - loc) / scale``. A concentration of 0 gives an exponential distribution.
+    Its survival function is ``(1 + concentration z)^(-1 / concentration)``, where ``z`` is
+    ``(x - loc) / scale``. A concentration of 0 gives an exponential distribution.
     """
 
     @property

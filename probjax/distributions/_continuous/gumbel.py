@@ -4,16 +4,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax._checks import Shape
 from probjax.constraints import positive, real
-from probjax.distributions._base import variates
-from probjax.distributions._base.arithmetic import divide, log1m_exp_exp, safe_exp
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, Param, Shape, divide, param, variates
+from probjax.distributions._base.arithmetic import log1m_exp_exp, safe_exp
 
 
 class Gumbel(Distribution):
-    """CDF ``exp(-exp(-(x - loc) / scale))``; SciPy's ``gumbel_r``."""
+    """Gumbel distribution: CDF ``exp(-exp(-(x - loc) / scale))``; SciPy's ``gumbel_r``."""
 
     loc: Param = param(real, default=0.0)
     scale: Param = param(positive, default=1.0)

@@ -4,14 +4,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax.constraints import nonnegative, positive
-from probjax.distributions._base.arithmetic import divide, log1p_square
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
-from probjax.distributions._base.variates import quarter_sine
+from probjax.distributions._base import Distribution, Param, divide, param
+from probjax.distributions._base.arithmetic import log1p_square
+from probjax.samplers import quarter_sine
 
 
 class HalfCauchy(Distribution):
-    """The size of a ``Cauchy(0, scale)`` variable; SciPy's ``halfcauchy``."""
+    """Half-Cauchy distribution: ``abs`` of ``Cauchy(0, scale)``; SciPy's ``halfcauchy``."""
 
     scale: Param = param(positive, default=1.0)
     support = nonnegative

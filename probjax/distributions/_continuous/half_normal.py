@@ -5,16 +5,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
-from probjax._checks import Shape
 from probjax.constraints import nonnegative, positive
-from probjax.distributions._base.arithmetic import divide
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, Param, Shape, divide, param
 from probjax.distributions._continuous.normal import HALF_LOG_2PI
 
 
 class HalfNormal(Distribution):
-    """The size of a ``Normal(0, scale)`` variable; SciPy's ``halfnorm``."""
+    """Half-normal distribution: ``abs`` of ``Normal(0, scale)``; SciPy's ``halfnorm``."""
 
     scale: Param = param(positive, default=1.0)
     support = nonnegative

@@ -4,22 +4,21 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax._checks import Shape
 from probjax.constraints import nonnegative, positive
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._continuous.degrees_of_freedom import Student
+from probjax.distributions._base import Param, Shape, param
+from probjax.distributions._continuous.degrees_of_freedom import StudentBase
 from probjax.distributions._continuous.half_normal import HalfNormal
 from probjax.distributions._continuous.student_t import StudentT
 
 
-class HalfStudentT(Student):
-    """The size of a ``StudentT(df, 0, scale)`` variable."""
+class HalfStudentT(StudentBase):
+    """Half-Student's t-distribution: ``abs`` of ``StudentT(df, 0, scale)``."""
 
     scale: Param = param(positive, default=1.0)
     support = nonnegative
 
     @property
-    def _whole(self) -> StudentT:
+    def _two_sided(self) -> StudentT:
         return StudentT(self.df, 0.0, self.scale, validate_args=False)
 
     @property
@@ -34,10 +33,10 @@ class HalfStudentT(Student):
         return jnp.exp(jnp.log(self.scale) + (jnp.log(self._finite_df) + logit) / 2)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
-        return jnp.abs(self._whole._sample(key, shape))
+        return jnp.abs(self._two_sided._sample(key, shape))
 
     def _log_prob(self, x: Array) -> Array:
-        return self._whole._log_prob(x) + math.log(2)
+        return self._two_sided._log_prob(x) + math.log(2)
 
     def _log_cdf(self, x: Array) -> Array:
         value = special.log_betainc_logit(0.5, self._finite_df / 2, self._logit(x))
@@ -57,15 +56,17 @@ class HalfStudentT(Student):
 
     def _mean(self) -> Array:
         df = jnp.where(self.df > 1, self._finite_df, 2)
-        value = 2 * self.scale * df / jnp.where(df > 1, df - 1, 1) * jnp.exp(self._whole._log_peak)
+        value = (
+            2 * self.scale * df / jnp.where(df > 1, df - 1, 1) * jnp.exp(self._two_sided._log_peak)
+        )
         return jnp.where(self.df > 1, self._unless_normal(value, self._limit._mean()), jnp.inf)
 
     def _variance(self) -> Array:
         mean = jnp.where(self.df > 2, self._mean(), 0)
-        return jnp.where(self.df > 2, self._whole._variance() - mean**2, jnp.inf)
+        return jnp.where(self.df > 2, self._two_sided._variance() - mean**2, jnp.inf)
 
     def _mode(self) -> Array:
         return jnp.zeros_like(self.scale)
 
     def _entropy(self) -> Array:
-        return self._whole._entropy() - math.log(2)
+        return self._two_sided._entropy() - math.log(2)

@@ -3,13 +3,11 @@
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import Shape
-from probjax.distributions._base import variates
+from probjax.distributions._base import Distribution, Shape, variates
 from probjax.distributions._base.arithmetic import log1m_exp_exp, safe_exp
-from probjax.distributions._base.distribution import Distribution
 
 
-class ByHazard(Distribution):
+class HazardBase(Distribution):
     """A family gives the log of its cumulative hazard ``H``, and the inverse of ``H``."""
 
     def _log_hazard(self, x: Array) -> Array:

@@ -2,17 +2,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax._checks import Shape
 from probjax.constraints import positive
-from probjax.distributions._base import variates
-from probjax.distributions._base.arithmetic import divide
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, Param, Shape, divide, param, variates
 from probjax.distributions._continuous import standard_gamma
 
 
 class InverseGamma(Distribution):
-    """``1 / Gamma(concentration, rate)``; SciPy's ``invgamma`` of scale ``rate``."""
+    """Inverse gamma: ``1 / Gamma(concentration, rate)``; SciPy's ``invgamma`` of scale ``rate``."""
 
     concentration: Param = param(positive)
     rate: Param = param(positive, default=1.0)
@@ -34,15 +30,9 @@ class InverseGamma(Distribution):
     def _log_sf(self, x: Array) -> Array:
         return standard_gamma.log_tail(*self._standardize(x), upper=False)
 
-    def _icdf(self, p: Array) -> Array:
-        return standard_gamma.scaled_quantile(
-            self.concentration, p, self.rate, power=-1, upper=True
-        )
-
-    def _isf(self, p: Array) -> Array:
-        return standard_gamma.scaled_quantile(
-            self.concentration, p, self.rate, power=-1, upper=False
-        )
+    def _invert_tail(self, p: Array, *, upper: bool) -> Array:
+        a = self.concentration
+        return standard_gamma.scaled_quantile(a, p, self.rate, power=-1, upper=not upper)
 
     def _mean(self) -> Array:
         a = self.concentration

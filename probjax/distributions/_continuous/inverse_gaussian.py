@@ -5,19 +5,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
-from probjax._checks import Shape
 from probjax.constraints import positive
-from probjax.distributions._base import variates
-from probjax.distributions._base.arithmetic import divide, gauss_legendre
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, Param, Shape, divide, param, variates
+from probjax.distributions._base.arithmetic import gauss_legendre
 from probjax.distributions._continuous.normal import HALF_LOG_2PI
 from probjax.special import derivative, elementwise, forward_mode
 
 
 class InverseGaussian(Distribution):
-    """Density in proportion to ``x^(-3/2) exp(-concentration (x - loc)² / (2 loc² x))``.
+    """Inverse Gaussian (Wald) distribution, with mean ``loc``.
 
+    Its density is in proportion to ``x^(-3/2) exp(-concentration (x - loc)² / (2 loc² x))``.
     SciPy's ``invgauss(loc / concentration, 0, concentration)``.
     """
 

@@ -3,13 +3,13 @@ from jax import Array
 
 from probjax import special
 from probjax.constraints import positive, unit_interval
+from probjax.distributions._base import Param, param
 from probjax.distributions._base.arithmetic import lgamma_curvature
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._continuous.hazard import ByHazard
+from probjax.distributions._continuous.hazard import HazardBase
 
 
-class Kumaraswamy(ByHazard):
-    """Survival function ``(1 - x^concentration1)^concentration0`` on ``[0, 1]``."""
+class Kumaraswamy(HazardBase):
+    """Kumaraswamy distribution: CDF ``1 - (1 - x^concentration1)^concentration0`` on [0, 1]."""
 
     concentration1: Param = param(positive)
     concentration0: Param = param(positive)

@@ -3,20 +3,15 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.constraints import positive, real
-from probjax.distributions._base.batched import Param, param
 from probjax.distributions._continuous.symmetric import Symmetric
 
 
 class Laplace(Symmetric):
-    """Density ``exp(-|x - loc| / scale) / (2 scale)``; SciPy's ``laplace``.
+    """Laplace distribution: density ``exp(-|x - loc| / scale) / (2 scale)``; SciPy's ``laplace``.
 
     >>> float(Laplace(1.0, 2.0).icdf(0.5))
     1.0
     """
-
-    loc: Param = param(real, default=0.0)
-    scale: Param = param(positive, default=1.0)
 
     def _standard_log_prob(self, z: Array) -> Array:
         return -jnp.abs(z) - math.log(2)

@@ -2,16 +2,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax._checks import Shape
 from probjax.constraints import positive, real
-from probjax.distributions._base import variates
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, Param, Shape, param, variates
 from probjax.distributions._continuous.normal import Normal
 
 
 class LogNormal(Distribution):
-    """``exp`` of a ``Normal(loc, scale)`` variable; SciPy's ``lognorm(scale, 0, exp(loc))``."""
+    """Log-normal: ``exp`` of ``Normal(loc, scale)``; SciPy's ``lognorm(scale, 0, exp(loc))``."""
 
     loc: Param = param(real, default=0.0)
     scale: Param = param(positive, default=1.0)

@@ -2,24 +2,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax.constraints import Constraint, greater_than, interval, positive
-from probjax.distributions._base.arithmetic import from_smaller_tail
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.constraints import positive
+from probjax.distributions._base import BothTails, Param, param
+from probjax.distributions._continuous.uniform import FiniteInterval
 
 
-class LogUniform(Distribution):
-    """Density in proportion to ``1 / x`` on ``[low, high]``; SciPy's ``loguniform``."""
+class LogUniform(FiniteInterval, BothTails):
+    """Log-uniform distribution: density ∝ ``1 / x`` on ``[low, high]``; SciPy's ``loguniform``."""
 
     low: Param = param(positive)
     high: Param = param(positive)
-
-    def _further_constraints(self) -> dict[str, Constraint]:
-        return {"high": greater_than(self.low)._replace(text="greater than low")}
-
-    @property
-    def support(self) -> Constraint:
-        return interval(self.low, self.high)
 
     @property
     def _width(self) -> Array:
@@ -31,12 +23,6 @@ class LogUniform(Distribution):
 
     def _log_prob(self, x: Array) -> Array:
         return -jnp.log(x) - jnp.log(self._width)
-
-    def _log_cdf(self, x: Array) -> Array:
-        return from_smaller_tail(*self._log_tails(x))
-
-    def _log_sf(self, x: Array) -> Array:
-        return from_smaller_tail(*self._log_tails(x)[::-1])
 
     def _icdf(self, p: Array) -> Array:
         return jnp.where(p < 0.5, self.low, self.high) * jnp.exp((p - (p >= 0.5)) * self._width)

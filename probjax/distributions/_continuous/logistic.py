@@ -5,16 +5,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax.constraints import positive, real
-from probjax.distributions._base.batched import Param, param
 from probjax.distributions._continuous.symmetric import Symmetric
 
 
 class Logistic(Symmetric):
-    """CDF ``sigmoid((x - loc) / scale)``; SciPy's ``logistic``."""
-
-    loc: Param = param(real, default=0.0)
-    scale: Param = param(positive, default=1.0)
+    """Logistic distribution: CDF ``sigmoid((x - loc) / scale)``; SciPy's ``logistic``."""
 
     def _standard_log_prob(self, z: Array) -> Array:
         return jax.nn.log_sigmoid(z) + jax.nn.log_sigmoid(-z)

@@ -4,24 +4,18 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
-from probjax._checks import Shape
-from probjax.constraints import positive, real
-from probjax.distributions._base.arithmetic import divide
-from probjax.distributions._base.batched import Param, param
+from probjax.distributions._base import Shape, divide
 from probjax.distributions._continuous.symmetric import Symmetric
 
 HALF_LOG_2PI = math.log(2 * math.pi) / 2
 
 
 class Normal(Symmetric):
-    """Density ``exp(-(x - loc)² / (2 scale²)) / (scale √(2π))``; SciPy's ``norm``.
+    """Normal or Gaussian: density ∝ ``exp(-(x - loc)² / (2 scale²))``; SciPy's ``norm``.
 
     >>> float(Normal(1.0, 2.0).cdf(1.0))
     0.5
     """
-
-    loc: Param = param(real, default=0.0)
-    scale: Param = param(positive, default=1.0)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return self.loc + self.scale * samplers.normal(key, shape, self.dtype)

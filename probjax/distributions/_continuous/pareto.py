@@ -2,15 +2,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax._checks import Shape
 from probjax.constraints import Constraint, greater_than_eq, positive
-from probjax.distributions._base import variates
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._continuous.hazard import ByHazard
+from probjax.distributions._base import Param, Shape, param, variates
+from probjax.distributions._continuous.hazard import HazardBase
 
 
-class Pareto(ByHazard):
-    """Survival function ``(scale / x)^alpha``; SciPy's ``pareto(alpha, 0, scale)``."""
+class Pareto(HazardBase):
+    """Pareto distribution: CDF ``1 - (scale / x)^alpha``; SciPy's ``pareto(alpha, 0, scale)``."""
 
     scale: Param = param(positive)
     alpha: Param = param(positive)

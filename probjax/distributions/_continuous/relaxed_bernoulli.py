@@ -4,14 +4,14 @@ from jax import Array
 
 from probjax import special
 from probjax.constraints import positive, unit_interval
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.probs import BinaryProbs
+from probjax.distributions._base import BinaryProbs, Param, param
 
 
 class RelaxedBernoulli(BinaryProbs):
-    """``sigmoid((logits + noise) / temperature)``, for logistic noise: the binary Concrete.
+    """Binary Concrete (Gumbel-sigmoid) distribution: ``sigmoid((logits + noise) / temperature)``.
 
-    A probability of 0 or 1 gives a point mass, at which ``log_prob`` is 0.
+    The noise is logistic (Maddison, Mnih and Teh, 2017). A probability of 0 or 1 gives a point
+    mass, at which ``log_prob`` is 0.
     """
 
     temperature: Param = param(positive)

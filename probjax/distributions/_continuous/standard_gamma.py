@@ -1,4 +1,4 @@
-"""Formulas for ``y ~ Gamma(a, 1)`` that its relatives share.
+"""Formulas for ``y ~ Gamma(a, 1)`` that related families share.
 
 A small shape puts much of the mass where ``y`` underflows, although the variable that a family
 derives from it may not. So ``y`` comes with its logarithm, and below ``exp(_LOG_TINY)``, where

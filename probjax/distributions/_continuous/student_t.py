@@ -4,24 +4,19 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax._checks import Shape
-from probjax.constraints import positive, real
-from probjax.distributions._base import variates
+from probjax.distributions._base import Shape, variates
 from probjax.distributions._base.arithmetic import expm1_over, log1p_square
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._continuous.degrees_of_freedom import Student
+from probjax.distributions._continuous.degrees_of_freedom import StudentBase
 from probjax.distributions._continuous.normal import HALF_LOG_2PI
 from probjax.distributions._continuous.symmetric import Symmetric
+from probjax.samplers import quarter_sine
 
 
-class StudentT(Student, Symmetric):
-    """Density in proportion to ``(1 + z² / df)^(-(df + 1) / 2)``; SciPy's ``t``.
+class StudentT(Symmetric, StudentBase):
+    """Student's t-distribution: density ∝ ``(1 + z² / df)^(-(df + 1) / 2)``; SciPy's ``t``.
 
     ``z`` is ``(x - loc) / scale``. An infinite ``df`` gives the normal distribution.
     """
-
-    loc: Param = param(real, default=0.0)
-    scale: Param = param(positive, default=1.0)
 
     @property
     def _log_peak(self) -> Array:
@@ -38,7 +33,7 @@ class StudentT(Student, Symmetric):
         square = -2 * jnp.log(u)
         shrink = jnp.sqrt(expm1_over(square, -1 / self.df))
         radius = variates.scaled_exp(self.scale * shrink, square / 2 / self.df)
-        return self.loc + radius * variates.quarter_sine(angle)
+        return self.loc + radius * quarter_sine(angle)
 
     def _standard_log_prob(self, z: Array) -> Array:
         df, if_normal = self._finite_df, jnp.where(self.df == jnp.inf, z, 0)

@@ -1,28 +1,18 @@
 """The base of location-scale families that are symmetric about their location."""
 
-from typing import TYPE_CHECKING
-
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import Shape
-from probjax.constraints import real
-from probjax.distributions._base import variates
-from probjax.distributions._base.arithmetic import divide
-from probjax.distributions._base.distribution import Distribution
+from probjax.constraints import positive, real
+from probjax.distributions._base import Centered, Param, Shape, divide, param, variates
 
 
-class Symmetric(Distribution):
-    """A family declares ``loc`` and ``scale``, and gives its formulas at 0 and 1."""
+class Symmetric(Centered):
+    """A family gives its formulas at ``loc`` 0 and ``scale`` 1."""
 
+    loc: Param = param(real, default=0.0)
+    scale: Param = param(positive, default=1.0)
     support = real
-
-    if TYPE_CHECKING:
-
-        @property
-        def loc(self) -> Array: ...
-        @property
-        def scale(self) -> Array: ...
 
     def _standard_log_prob(self, z: Array) -> Array:
         raise NotImplementedError
@@ -53,9 +43,3 @@ class Symmetric(Distribution):
 
     def _isf(self, p: Array) -> Array:
         return self.loc - self.scale * self._standard_icdf(p)
-
-    def _mean(self) -> Array:
-        return self.loc
-
-    def _mode(self) -> Array:
-        return self.loc

@@ -1,29 +1,20 @@
 import jax.numpy as jnp
 from jax import Array
 
-from probjax.constraints import Constraint, greater_than, interval, real
-from probjax.distributions._base.arithmetic import from_smaller_tail, safe_log
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.constraints import Constraint, real
+from probjax.distributions._base import BothTails, Param, param, safe_log
+from probjax.distributions._continuous.uniform import FiniteInterval
 from probjax.special import elementwise, forward_mode, log_quotient
 
 
-class Triangular(Distribution):
-    """A density that rises in a line from ``low`` to ``peak``, and falls in one to ``high``."""
+class Triangular(FiniteInterval, BothTails):
+    """Triangular distribution: a density that rises from ``low`` to ``peak``, falls to ``high``."""
 
-    low: Param = param(real, default=0.0)
-    high: Param = param(real, default=1.0)
     peak: Param = param(real, default=0.5)
 
     def _further_constraints(self) -> dict[str, Constraint]:
-        return {
-            "high": greater_than(self.low)._replace(text="greater than low"),
-            "peak": self.support._replace(text="between low and high"),
-        }
-
-    @property
-    def support(self) -> Constraint:
-        return interval(self.low, self.high)
+        peak = self.support._replace(text="between low and high")
+        return super()._further_constraints() | {"peak": peak}
 
     @property
     def _sides(self) -> tuple[Array, Array]:
@@ -45,12 +36,6 @@ class Triangular(Distribution):
     def _log_tails(self, x: Array) -> tuple[Array, Array]:
         below = _log_mass_below(self.low, self.peak, self.high, x)
         return below, _log_mass_below(-self.high, -self.peak, -self.low, -x)
-
-    def _log_cdf(self, x: Array) -> Array:
-        return from_smaller_tail(*self._log_tails(x))
-
-    def _log_sf(self, x: Array) -> Array:
-        return from_smaller_tail(*self._log_tails(x)[::-1])
 
     def _icdf(self, p: Array) -> Array:
         return _quantile(self.low, self.peak, self.high, p)

@@ -16,18 +16,16 @@ import numpy as np
 from jax import Array
 
 from probjax import samplers, special
-from probjax._checks import Shape
 from probjax.constraints import Constraint, IntervalSet, extended_real, positive, real
-from probjax.distributions._base.arithmetic import divide, safe_log
-from probjax.distributions._base.batched import Param, param
+from probjax.distributions._base import Param, Shape, divide, param, safe_log
 from probjax.distributions._combinators.restricted import Renormalized, above
 from probjax.distributions._continuous.truncated_normal_draws import from_uniform
 
 # By the bits of a float: the nodes, the fall of the log-density that they span, and Newton steps.
-_EFFORT = {32: (24, 24, 3), 64: (48, 45, 5)}
+_SETTINGS = {32: (24, 24, 3), 64: (48, 45, 5)}
 
 
-class _Rule(NamedTuple):
+class _Quadrature(NamedTuple):
     """Quadrature over one interval. The nodes run along the last axis."""
 
     mode: Array
@@ -40,7 +38,7 @@ class _Rule(NamedTuple):
 
 
 class TruncatedNormal(Renormalized):
-    """``Normal(loc, scale)`` given that its value lies in ``[low, high]``; SciPy's ``truncnorm``.
+    """Truncated normal: ``Normal(loc, scale)`` confined to ``[low, high]``; SciPy's ``truncnorm``.
 
     Unlike SciPy's, the bounds are in the units of the value. Either may be infinite.
 
@@ -67,8 +65,8 @@ class TruncatedNormal(Renormalized):
     def _mode(self) -> Array:
         return jnp.clip(self.loc, self.low, self.high)
 
-    def _rule(self, a: Array, b: Array) -> _Rule:
-        count, fall, _ = _EFFORT[jnp.finfo(self.loc.dtype).bits]
+    def _quadrature(self, a: Array, b: Array) -> _Quadrature:
+        count, fall, _ = _SETTINGS[jnp.finfo(self.loc.dtype).bits]
         # Any origin gives the same integrals, so it needs no derivative.
         mode = jax.lax.stop_gradient(jnp.clip(self.loc, a, b))
         c = divide(mode - self.loc, self.scale)
@@ -83,14 +81,14 @@ class TruncatedNormal(Renormalized):
         t = right[..., None] * ((1 + points) / 2) - left[..., None] * ((1 - points) / 2)
         terms = sizes * jnp.exp(-t * (c[..., None] + t / 2))
         total = terms.sum(-1)
-        return _Rule(mode, t, terms / total[..., None], safe_log(total * (left + right) / 2))
+        return _Quadrature(mode, t, terms / total[..., None], safe_log(total * (left + right) / 2))
 
-    def _whole(self) -> _Rule:
-        return self._rule(self.low, self.high)
+    def _full_quadrature(self) -> _Quadrature:
+        return self._quadrature(self.low, self.high)
 
     def _log_density(self, offset: Array) -> Array:
         """At ``offset`` from the mode, in units of ``scale``."""
-        whole, t = self._whole(), divide(offset, self.scale)
+        whole, t = self._full_quadrature(), divide(offset, self.scale)
         return -t * (divide(whole.mode - self.loc, self.scale) + t / 2) - whole.log_mass
 
     def _log_prob(self, x: Array) -> Array:
@@ -99,7 +97,7 @@ class TruncatedNormal(Renormalized):
         return jnp.where(infinite, -jnp.inf, self._log_density(offset) - jnp.log(self.scale))
 
     def _log_share(self, a: Array, b: Array) -> Array:
-        part = self._rule(a, b)
+        part = self._quadrature(a, b)
         return part.log_mass + self._log_density(part.mode - jax.lax.stop_gradient(self._mode()))
 
     def _solve(self, excess: Callable[[Array], Array], log_q: Array, lower: Array) -> Array:
@@ -109,7 +107,7 @@ class TruncatedNormal(Renormalized):
             step = jnp.where(jnp.isfinite(step), jnp.where(lower, step, -step), 0)
             return jnp.clip(x - step, self.low, self.high)
 
-        steps = _EFFORT[jnp.finfo(log_q.dtype).bits][2]
+        steps = _SETTINGS[jnp.finfo(log_q.dtype).bits][2]
         return jax.lax.fori_loop(0, steps, newton, self._guess(log_q, lower))
 
     def _guess(self, log_q: Array, lower: Array) -> Array:
@@ -136,7 +134,7 @@ class TruncatedNormal(Renormalized):
         return jnp.clip(x, self.low, self.high)
 
     def _mean(self) -> Array:
-        rule = self._whole()
+        rule = self._full_quadrature()
         # By parts, E[t] = -c + the density at low - that at high. Around loc, where c = 0, this
         # keeps a mean that is tiny beside scale, which the sum over the nodes would round away.
         a, b = (jnp.where(jnp.isinf(end), self.loc, end) - self.loc for end in self._ends)
@@ -153,13 +151,13 @@ class TruncatedNormal(Renormalized):
         return self._stddev() ** 2
 
     def _stddev(self) -> Array:
-        rule = self._whole()
+        rule = self._full_quadrature()
         offsets = rule.nodes - rule.average(rule.nodes)[..., None]
         size = jax.lax.stop_gradient(jnp.abs(offsets).max(-1))  # Their squares may underflow.
         return self.scale * size * jnp.sqrt(rule.average(divide(offsets, size[..., None]) ** 2))
 
     def _entropy(self) -> Array:
-        rule = self._whole()
+        rule = self._full_quadrature()
         c, t = divide(rule.mode - self.loc, self.scale)[..., None], rule.nodes
         return rule.average(t * (c + t / 2)) + rule.log_mass + jnp.log(self.scale)
 

@@ -4,7 +4,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax.distributions._base.arithmetic import divide, where_needed
+from probjax.distributions._base import divide
+from probjax.distributions._base.arithmetic import where_needed
 from probjax.special import float_bits, normal_hazard_integral, normal_tail_hazard
 
 _FAR = 40  # Standard deviations in which any tail vanishes.

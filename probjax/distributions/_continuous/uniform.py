@@ -2,13 +2,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax.constraints import Constraint, greater_than, interval, real
-from probjax.distributions._base.arithmetic import divide
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, Param, divide, param
 
 
-class Uniform(Distribution):
-    """Density ``1 / (high - low)`` on ``[low, high]``; SciPy's ``uniform(low, high - low)``."""
+class FiniteInterval(Distribution):
+    """The base of families on ``[low, high]``, for finite ``low < high``."""
 
     low: Param = param(real, default=0.0)
     high: Param = param(real, default=1.0)
@@ -19,6 +17,10 @@ class Uniform(Distribution):
     @property
     def support(self) -> Constraint:
         return interval(self.low, self.high)
+
+
+class Uniform(FiniteInterval):
+    """Uniform distribution on ``[low, high]``; SciPy's ``uniform(low, high - low)``."""
 
     @property
     def _width(self) -> Array:

@@ -5,23 +5,20 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
-from probjax._checks import Shape
 from probjax.constraints import IntervalSet, nonnegative, real
-from probjax.distributions._base.arithmetic import gauss_legendre, safe_log
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Centered, Param, Shape, param, safe_log
+from probjax.distributions._base.arithmetic import gauss_legendre
 from probjax.distributions._multivariate.von_mises_fisher import reparameterize_angle
 
 
-class VonMises(Distribution):
-    """Density in proportion to ``exp(concentration cos(x - loc))``, of an angle.
+class VonMises(Centered):
+    """Von Mises distribution of an angle: density ∝ ``exp(concentration cos(x - loc))``.
 
     ``log_prob`` has period 2π. Samples, the CDF and quantiles are on ``[loc - π, loc + π]``, as in
     SciPy's CDF and Distributions.jl; PyTorch and NumPyro wrap samples to ``[-π, π]``. The variance
     is circular: 1 less the mean of ``cos(x - loc)``.
     """
 
-    loc: Param = param(real)
     concentration: Param = param(nonnegative)
     support = real
 
@@ -59,12 +56,6 @@ class VonMises(Distribution):
 
     def _log_sf(self, x: Array) -> Array:
         return self._log_below(self.loc - x)
-
-    def _mean(self) -> Array:
-        return self.loc
-
-    def _mode(self) -> Array:
-        return self.loc
 
     def _variance(self) -> Array:
         kappa, u = self.concentration, 1 / jnp.maximum(self.concentration, 100)

@@ -3,16 +3,14 @@ import numpy as np
 from jax import Array
 
 from probjax import special
-from probjax._checks import Shape
 from probjax.constraints import nonnegative, positive
-from probjax.distributions._base import variates
-from probjax.distributions._base.arithmetic import divide, lgamma_curvature, root_expm1, safe_exp
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._continuous.hazard import ByHazard
+from probjax.distributions._base import Param, Shape, divide, param, variates
+from probjax.distributions._base.arithmetic import lgamma_curvature, root_expm1, safe_exp
+from probjax.distributions._continuous.hazard import HazardBase
 
 
-class Weibull(ByHazard):
-    """Survival function ``exp(-(x / scale)^concentration)``; SciPy's ``weibull_min``."""
+class Weibull(HazardBase):
+    """Weibull: CDF ``1 - exp(-(x / scale)^concentration)``; SciPy's ``weibull_min``."""
 
     scale: Param = param(positive)
     concentration: Param = param(positive)

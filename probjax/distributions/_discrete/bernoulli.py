@@ -1,15 +1,12 @@
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import Shape
 from probjax.constraints import boolean
-from probjax.distributions._base import variates
-from probjax.distributions._base.arithmetic import safe_multiply
-from probjax.distributions._base.probs import BinaryProbs
+from probjax.distributions._base import BinaryProbs, Shape, safe_multiply, variates
 
 
 class Bernoulli(BinaryProbs):
-    """1 with probability ``probs``, else 0; SciPy's ``bernoulli``.
+    """Bernoulli distribution: 1 with probability ``probs``, else 0; SciPy's ``bernoulli``.
 
     >>> float(Bernoulli(logits=0.0).mean())
     0.5

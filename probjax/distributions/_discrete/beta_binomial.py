@@ -5,9 +5,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
-from probjax._checks import Shape
 from probjax.constraints import nonnegative_integer, positive
-from probjax.distributions._base.batched import Param, param
+from probjax.distributions._base import Param, Shape, param
 from probjax.distributions._continuous.beta import Beta
 from probjax.distributions._discrete.binomial import Trials
 from probjax.distributions._discrete.summation import sum_on_each_side
@@ -15,7 +14,7 @@ from probjax.special import elementwise, with_partials, zero_partial
 
 
 class BetaBinomial(Trials):
-    """A ``Binomial`` count whose probability is a ``Beta`` variable; SciPy's ``betabinom``."""
+    """Beta-binomial: a ``Binomial`` with a ``Beta`` probability; SciPy's ``betabinom``."""
 
     concentration1: Param = param(positive)
     concentration0: Param = param(positive)

@@ -5,16 +5,17 @@ import numpy as np
 from jax import Array
 
 from probjax import samplers
-from probjax._checks import Shape, describe, is_traced
+from probjax._checks import describe, is_traced
+from probjax._pytree import alias
 from probjax.constraints import Constraint, integer_interval, nonnegative_integer
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
-from probjax.distributions._base.probs import BinaryProbs
+from probjax.distributions._base import BinaryProbs, Distribution, Param, Shape, param
 from probjax.distributions._discrete.summation import Summed
 
 
 class Trials(Summed):
     """The number of successes in ``total_count`` trials, which a family declares."""
+
+    _last_count = alias("total_count")
 
     if TYPE_CHECKING:
 
@@ -25,10 +26,6 @@ class Trials(Summed):
     def support(self) -> Constraint:
         return integer_interval(0, self.total_count)
 
-    @property
-    def _last_count(self) -> Array:
-        return self.total_count
-
     def _log_prob(self, x: Array) -> Array:
         return self._log_mass(x, self.total_count - x)
 
@@ -37,15 +34,13 @@ class Trials(Summed):
 
 
 class Binomial(BinaryProbs, Trials):
-    """The number of successes in ``total_count`` trials; SciPy's ``binom``."""
+    """Binomial distribution: the successes in ``total_count`` trials; SciPy's ``binom``."""
 
     total_count: Param = param(nonnegative_integer, default=1)
+    _log_mass = alias("_log_binomial")
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return samplers.binomial(key, self.total_count, self.probs, shape, complement=self._q)
-
-    def _log_mass(self, count: Array, rest: Array) -> Array:
-        return self._log_binomial(count, rest)
 
     def _log_cdf(self, x: Array) -> Array:
         return self._log_beta_tail(x + 1, jnp.maximum(self.total_count - x, 1), upper=True)

@@ -2,14 +2,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import Shape
+from probjax._pytree import alias
 from probjax.constraints import Constraint, integer_interval
+from probjax.distributions._base import ClassProbs
 from probjax.distributions._base.arithmetic import safe_log1m
-from probjax.distributions._base.probs import ClassProbs
 
 
 class Categorical(ClassProbs):
-    """The class ``k`` in ``0, ..., K - 1`` with probability ``probs[..., k]``.
+    """Categorical distribution: class ``k`` in ``0, ..., K - 1`` has probability ``probs[..., k]``.
 
     ``probs`` need not sum to 1, nor ``exp(logits)``: both are normalised.
 
@@ -17,12 +17,13 @@ class Categorical(ClassProbs):
     1
     """
 
+    event_shape = ()
+    _sample = alias("_sample_class")
+    _entropy = alias("_class_entropy")
+
     @property
     def support(self) -> Constraint:
         return integer_interval(0, self.num_classes - 1)
-
-    def _sample(self, key: Array, shape: Shape) -> Array:
-        return self._sample_class(key, shape)
 
     def _log_prob(self, x: Array) -> Array:
         return _pick(self.logits, x)
@@ -52,9 +53,6 @@ class Categorical(ClassProbs):
 
     def _mode(self) -> Array:
         return self._given.argmax(-1)
-
-    def _entropy(self) -> Array:
-        return self._class_entropy()
 
     def _enumerate_support(self) -> Array:
         return jnp.arange(self.num_classes)

@@ -1,21 +1,16 @@
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import Shape
-from probjax.constraints import Constraint, real
-from probjax.distributions._base.atoms import IntervalWithAtoms
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.constraints import Constraint
+from probjax.distributions._base import Centered, IntervalWithAtoms, Shape
 
 
-class Deterministic(Distribution):
-    """All the mass at ``loc``, where ``log_prob`` is 0.
+class Deterministic(Centered):
+    """Point mass (Dirac delta) at ``loc``, where ``log_prob`` is 0.
 
     >>> Deterministic(2.0).cdf([1.0, 2.0]).tolist()
     [0.0, 1.0]
     """
-
-    loc: Param = param(real)
 
     @property
     def support(self) -> Constraint:
@@ -39,12 +34,6 @@ class Deterministic(Distribution):
         return self.loc
 
     def _isf(self, p: Array) -> Array:
-        return self.loc
-
-    def _mean(self) -> Array:
-        return self.loc
-
-    def _mode(self) -> Array:
         return self.loc
 
     def _variance(self) -> Array:

@@ -2,16 +2,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax._checks import Shape
 from probjax.constraints import Constraint, greater_than_eq, integer_interval
-from probjax.distributions._base import variates
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, Param, Shape, param, variates
 from probjax.distributions._discrete.binomial import enumerate_range
 
 
 class DiscreteUniform(Distribution):
-    """Each integer from ``low`` to ``high``, both included, with equal probability."""
+    """Discrete uniform distribution on the integers from ``low`` to ``high``, both included."""
 
     low: Param = param(integer_interval(-(2**24), 2**24), default=0)
     high: Param = param(integer_interval(-(2**24), 2**24), default=1)

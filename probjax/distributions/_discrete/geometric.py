@@ -2,17 +2,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax._checks import Shape
 from probjax.constraints import Constraint, nonnegative_integer
-from probjax.distributions._base import variates
-from probjax.distributions._base.arithmetic import divide, safe_multiply
-from probjax.distributions._base.probs import BinaryProbs
+from probjax.distributions._base import BinaryProbs, Shape, divide, safe_multiply, variates
 
 _BLOCK = 4096
 
 
 class Geometric(BinaryProbs):
-    """The number of failures before the first success; SciPy's ``geom(probs, -1)``."""
+    """Geometric distribution: failures before the first success; SciPy's ``geom(probs, -1)``."""
 
     support = nonnegative_integer
 

@@ -3,17 +3,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
-from probjax._checks import Shape
 from probjax.constraints import Constraint, nonnegative, nonnegative_integer
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.probs import BinaryProbs
+from probjax.distributions._base import BinaryProbs, Param, Shape, param
 from probjax.distributions._discrete.summation import Summed
 
 
 class NegativeBinomial(BinaryProbs, Summed):
-    """The number of successes before ``total_count`` failures, which may be any real number.
+    """Negative binomial distribution: the successes before ``total_count`` failures.
 
-    SciPy's ``nbinom(total_count, 1 - probs)``.
+    ``total_count`` need not be an integer. SciPy's ``nbinom(total_count, 1 - probs)``.
     """
 
     total_count: Param = param(nonnegative)

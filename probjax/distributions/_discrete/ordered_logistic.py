@@ -3,19 +3,26 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax._checks import Shape
+from probjax._pytree import alias
 from probjax.constraints import Constraint, integer_interval, ordered, real
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, Param, Shape, param
 from probjax.distributions._continuous.logistic import Logistic
 from probjax.distributions._discrete.categorical import Categorical
 
 
 class OrderedLogistic(Distribution):
-    """The number of ``cutpoints`` below a ``Logistic(predictor, 1)`` variable."""
+    """Ordered logit (ordinal): the number of ``cutpoints`` below ``Logistic(predictor, 1)``."""
 
     predictor: Param = param(real)
     cutpoints: Param = param(ordered)
+
+    _log_prob = alias("_classes._log_prob")
+    _log_cdf = alias("_classes._log_cdf")
+    _log_sf = alias("_classes._log_sf")
+    _mean = alias("_classes._mean")
+    _variance = alias("_classes._variance")
+    _mode = alias("_classes._mode")
+    _entropy = alias("_classes._entropy")
 
     @property
     def support(self) -> Constraint:
@@ -39,27 +46,6 @@ class OrderedLogistic(Distribution):
             return (cuts < noise[..., None]).sum(-1)
         # Unlike a reduction over a short axis, separate sums fuse with the noise.
         return sum((cut < noise for cut in jnp.unstack(cuts, axis=-1)), jnp.zeros(shape, jnp.int32))
-
-    def _log_prob(self, x: Array) -> Array:
-        return self._classes._log_prob(x)
-
-    def _log_cdf(self, x: Array) -> Array:
-        return self._classes._log_cdf(x)
-
-    def _log_sf(self, x: Array) -> Array:
-        return self._classes._log_sf(x)
-
-    def _mean(self) -> Array:
-        return self._classes._mean()
-
-    def _variance(self) -> Array:
-        return self._classes._variance()
-
-    def _mode(self) -> Array:
-        return self._classes._mode()
-
-    def _entropy(self) -> Array:
-        return self._classes._entropy()
 
     def _enumerate_support(self) -> Array:
         return jnp.arange(self.cutpoints.shape[-1] + 1)

@@ -5,7 +5,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
-from probjax._checks import Shape
 from probjax.constraints import (
     Constraint,
     IntervalSet,
@@ -13,15 +12,15 @@ from probjax.constraints import (
     nonnegative,
     nonnegative_integer,
 )
-from probjax.distributions._base.arithmetic import safe_exp, safe_log, safe_multiply
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, Param, Shape, param, safe_log, safe_multiply
+from probjax.distributions._base.arithmetic import safe_exp
 
 
 class Poisson(Distribution):
-    """Mass ``rate^k exp(-rate) / k!``; SciPy's ``poisson``. Samples need ``rate <= 2e9``.
+    """Poisson distribution: mass ``rate^k exp(-rate) / k!``; SciPy's ``poisson``.
 
-    Give exactly one of ``rate`` and ``log_rate``. The second stays right where a rate underflows.
+    Samples need ``rate <= 2e9``. Give exactly one of ``rate`` and ``log_rate``. The second stays
+    right where a rate underflows.
 
     >>> float(Poisson(0.0).prob(0))
     1.0
@@ -32,10 +31,7 @@ class Poisson(Distribution):
     rate: Param = param(nonnegative, default=None, read="_read_rate")
     log_rate: Param = param(extended_real, default=None, kw_only=True, read="_read_log_rate")
     support = nonnegative_integer
-
-    def __post_init__(self) -> None:
-        self._check_one_of("rate", "log_rate")
-        super().__post_init__()
+    _forms = ("rate", "log_rate")
 
     def _further_constraints(self) -> dict[str, Constraint]:
         below_infinity = IntervalSet(-math.inf, math.inf, open_low=False, open_high=True)
@@ -77,7 +73,7 @@ class Poisson(Distribution):
     def _log_sf(self, x: Array) -> Array:
         if self._from_log:
             faint, first_term = self.log_rate < -40, self._log_prob(x + 1)
-        else:  # At 0 the slope is infinite, and would spoil a wrapper's gradient.
+        else:  # At 0 the slope is infinite, and would make a wrapper's gradient NaN.
             faint, first_term = self.rate == 0, jnp.full_like(x, -jnp.inf)
         tail = special.log_gammainc(x + 1, jnp.where(faint, 1, self.rate))
         return jnp.where(faint, first_term, tail)

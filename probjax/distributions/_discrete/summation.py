@@ -13,8 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax.distributions._base.arithmetic import safe_multiply
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, safe_multiply
 
 _END = 24  # Counts added one by one at each end. The window rises half way along them.
 _RISE = 1.7  # Its width: 7 of these fit on either side, and the sum's error is exp(-2 π² 1.7²).

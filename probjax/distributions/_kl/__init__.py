@@ -1,3 +1,3 @@
-"""The KL divergence. Importing this registers its closed forms."""
+"""The Kullback-Leibler (KL) divergence. Importing this registers its closed forms."""
 
 from probjax.distributions._kl import across_families, combinators, multivariate, within_family

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax.distributions._base.arithmetic import divide, not_below_zero, relative_entropy
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, divide
+from probjax.distributions._base.arithmetic import not_below_zero, relative_entropy
 from probjax.distributions._continuous import standard_gamma
 from probjax.distributions._continuous.beta import Beta
 from probjax.distributions._continuous.continuous_bernoulli import ContinuousBernoulli

@@ -7,8 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax.distributions._base.atoms import is_atom
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, is_atom
 from probjax.distributions._base.validation import nan_unless_valid
 from probjax.distributions._combinators.masked import Masked
 from probjax.distributions._combinators.transformed import TransformedDistribution
@@ -53,12 +52,15 @@ def _deterministic_any(p: Deterministic, q: Distribution) -> Array:
 
 
 @register_kl(TruncatedNormal, TruncatedNormal)
-def _truncated_normals(p: TruncatedNormal, q: TruncatedNormal) -> Array:
+@register_kl(TruncatedNormal, Normal)
+@register_kl(Normal, TruncatedNormal)
+def _truncated_normals(first: TruncatedNormal | Normal, second: TruncatedNormal | Normal) -> Array:
+    p, q = _as_truncated(first), _as_truncated(second)
     shape = jnp.broadcast_shapes(p.batch_shape, q.batch_shape)
     p, q = p._broadcast_batch(shape), q._broadcast_batch(shape)
-    rule = p._whole()
+    rule = p._full_quadrature()
     offsets = p.scale * jnp.moveaxis(rule.nodes, -1, 0)
-    gaps = q._log_density(rule.mode - q._whole().mode + offsets) - p._log_density(offsets)
+    gaps = q._log_density(rule.mode - q._full_quadrature().mode + offsets) - p._log_density(offsets)
     gaps = jnp.moveaxis(gaps + special.log_ratio(p.scale, q.scale), 0, -1)
 
     def share(a: Array, b: Array) -> Array:
@@ -73,15 +75,5 @@ def _truncated_normals(p: TruncatedNormal, q: TruncatedNormal) -> Array:
     return jnp.where((q.low <= p.low) & (p.high <= q.high), kl, jnp.inf)
 
 
-def _untruncated(d: Normal) -> TruncatedNormal:
-    return TruncatedNormal(d.loc, d.scale, validate_args=False)
-
-
-@register_kl(TruncatedNormal, Normal)
-def _truncated_normal_normal(p: TruncatedNormal, q: Normal) -> Array:
-    return _truncated_normals(p, _untruncated(q))
-
-
-@register_kl(Normal, TruncatedNormal)
-def _normal_truncated_normal(p: Normal, q: TruncatedNormal) -> Array:
-    return _truncated_normals(_untruncated(p), q)
+def _as_truncated(d: TruncatedNormal | Normal) -> TruncatedNormal:
+    return TruncatedNormal(d.loc, d.scale, validate_args=False) if isinstance(d, Normal) else d

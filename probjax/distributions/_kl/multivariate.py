@@ -9,13 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax.distributions._base.arithmetic import (
-    gauss_legendre,
-    not_below_zero,
-    relative_entropy,
-    safe_multiply,
-)
-from probjax.distributions._base.probs import ClassProbs
+from probjax.distributions._base import ClassProbs, safe_multiply
+from probjax.distributions._base.arithmetic import gauss_legendre, not_below_zero, relative_entropy
 from probjax.distributions._combinators.independent import Independent
 from probjax.distributions._continuous import standard_gamma
 from probjax.distributions._continuous.normal import Normal

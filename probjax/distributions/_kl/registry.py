@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import Shape, as_key, check_count
-from probjax.distributions._base.distribution import Distribution, check_distribution_type
+from probjax._checks import as_key, check_count
+from probjax.distributions._base import Distribution, Shape
+from probjax.distributions._base.distribution import check_distribution_type
 from probjax.distributions._base.validation import nan_unless_valid
 
 _Rule = Callable[[Any, Any], Array]
@@ -19,10 +20,16 @@ _RULES: dict[tuple[type, type], _Rule] = {}
 
 
 def register_kl(P: type[Distribution], Q: type[Distribution]) -> Callable[[_R], _R]:
-    """Registers the decorated ``rule(p, q)`` as ``KL(p || q)`` for two families.
+    """Registers a closed form of the Kullback-Leibler (KL) divergence between two families.
 
     It serves their subclasses too, unless a more specific rule exists, and replaces an earlier
     rule for the same pair. It is traced, and sees parameters of float32 or wider.
+
+    Args:
+        P, Q: The classes of ``p`` and ``q`` in ``KL(p || q)``.
+
+    Returns:
+        A decorator for the function ``rule(p, q)``.
     """
     for name, family in (("P", P), ("Q", Q)):
         if not (isinstance(family, type) and issubclass(family, Distribution)):
@@ -37,21 +44,34 @@ def register_kl(P: type[Distribution], Q: type[Distribution]) -> Callable[[_R], 
 
 
 def kl_divergence(p: Distribution, q: Distribution) -> Array:
-    """``KL(p || q)`` in nats, in closed form, shaped as the two batch shapes broadcast.
+    """Kullback-Leibler (KL) divergence ``KL(p || q)``, or relative entropy, in closed form.
+
+    Args:
+        p, q: Distributions with one event shape, and batch shapes that broadcast.
+
+    Returns:
+        The divergence in nats, in the broadcast batch shape.
+
+    Raises:
+        NotImplementedError: If no rule is registered for the two families.
 
     >>> from probjax import Normal
     >>> float(kl_divergence(Normal(1.0, 1.0), Normal(0.0, 1.0)))
     0.5
-
-    Raises:
-        NotImplementedError: If no rule is registered for the two families.
     """
     _joint_batch_shape(p, q, "kl_divergence")
     return _divergence(p, q)
 
 
 def cross_entropy(p: Distribution, q: Distribution) -> Array:
-    """``-E_p[log q]`` in nats, for the pairs that ``kl_divergence`` knows."""
+    """Cross-entropy ``-E_p[log q]``, for the pairs that ``kl_divergence`` knows.
+
+    Args:
+        p, q: Distributions with one event shape, and batch shapes that broadcast.
+
+    Returns:
+        The cross-entropy in nats, in the broadcast batch shape.
+    """
     _joint_batch_shape(p, q, "cross_entropy")
     dtype = jnp.result_type(p._float_dtype, q._float_dtype)
     wide, ok = p._prepare(dtype)
@@ -59,9 +79,17 @@ def cross_entropy(p: Distribution, q: Distribution) -> Array:
 
 
 def empirical_kl(p: Distribution, q: Distribution, *, key: Array, num_samples: int = 1) -> Array:
-    """An unbiased estimate of ``KL(p || q)`` from draws of ``p``, for any two families.
+    """Unbiased Monte Carlo estimate of the KL divergence ``KL(p || q)``, for any two families.
 
-    Its gradient is unbiased too: through the draws if ``p.has_grad``, else by the score function.
+    Its gradient is unbiased too: by the reparameterization trick if ``p.has_grad``, else by the
+    score function estimator (REINFORCE).
+
+    Args:
+        p, q: Distributions with one event shape, and batch shapes that broadcast.
+        key, num_samples: The PRNG key, and the number of draws of ``p`` to average over.
+
+    Returns:
+        The estimate in nats, in the broadcast batch shape.
     """
     shape = _joint_batch_shape(p, q, "empirical_kl")
     check_count(num_samples, "num_samples", "empirical_kl")

@@ -8,16 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
+from probjax.distributions._base import BinaryProbs, ExponentialFamily, divide, safe_multiply
 from probjax.distributions._base.arithmetic import (
-    divide,
     log1p_square,
     not_below_zero,
     relative_entropy,
-    safe_multiply,
     where_needed,
 )
-from probjax.distributions._base.exponential_family import ExponentialFamily
-from probjax.distributions._base.probs import BinaryProbs
 from probjax.distributions._combinators.independent import Independent
 from probjax.distributions._continuous import standard_gamma
 from probjax.distributions._continuous.asymmetric_laplace import AsymmetricLaplace

@@ -2,16 +2,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
-from probjax._checks import Shape
 from probjax.constraints import independent, positive, simplex
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, Param, Shape, param
 from probjax.distributions._continuous import standard_gamma
 from probjax.distributions._multivariate import proportions
 
 
 class Dirichlet(Distribution):
-    """Density in proportion to ``prod(x^(concentration - 1))`` on the simplex.
+    """Dirichlet distribution: density ∝ ``prod(x^(concentration - 1))`` on the simplex.
 
     SciPy's ``dirichlet``. The mode is NaN if several faces are poles, or the density is flat.
     """

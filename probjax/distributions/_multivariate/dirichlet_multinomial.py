@@ -3,24 +3,19 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
-from probjax._checks import Shape
-from probjax.constraints import Constraint, independent, multinomial, nonnegative_integer, positive
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.constraints import independent, nonnegative_integer, positive
+from probjax.distributions._base import Param, Shape, param
 from probjax.distributions._discrete.beta_binomial import BetaBinomial
 from probjax.distributions._discrete.negative_binomial import NegativeBinomial
 from probjax.distributions._multivariate import proportions
+from probjax.distributions._multivariate.multinomial import MultinomialBase
 
 
-class DirichletMultinomial(Distribution):
-    """A multinomial whose probabilities are Dirichlet; SciPy's ``dirichlet_multinomial``."""
+class DirichletMultinomial(MultinomialBase):
+    """Dirichlet-multinomial (Pólya) distribution of counts; SciPy's ``dirichlet_multinomial``."""
 
     concentration: Param = param(independent(positive, 1))
     total_count: Param = param(nonnegative_integer, default=1)
-
-    @property
-    def support(self) -> Constraint:
-        return multinomial(self.total_count)
 
     @property
     def event_shape(self) -> Shape:
@@ -50,15 +45,6 @@ class DirichletMultinomial(Distribution):
     def _dispersion(self) -> Array:
         n, total = self.total_count, self.concentration.sum(-1)
         return n * ((n + total) / (1 + total))
-
-    def _mean(self) -> Array:
-        return self.total_count[..., None] * self._probs
-
-    def _variance(self) -> Array:
-        return self._dispersion[..., None] * proportions.one_hot_variance(self._probs)
-
-    def _covariance(self) -> Array:
-        return self._dispersion[..., None, None] * proportions.one_hot_covariance(self._probs)
 
     def _entropy(self) -> Array:
         # Independent negative binomials, given their sum. Each count alone is beta-binomial.

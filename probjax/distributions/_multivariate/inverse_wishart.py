@@ -1,23 +1,14 @@
-from typing import ClassVar
-
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import Shape
-from probjax.constraints import (
-    Constraint,
-    greater_than,
-    lower_cholesky,
-    positive,
-    positive_definite,
-)
-from probjax.distributions._base.batched import Param, param
+from probjax.constraints import lower_cholesky, positive, positive_definite
+from probjax.distributions._base import Param, Shape, param
 from probjax.distributions._multivariate.wishart import WishartBase
 from probjax.special import solve_lower
 
 
 class InverseWishart(WishartBase):
-    """The inverse of a ``Wishart(concentration, rate_matrix)`` matrix; SciPy's ``invwishart``.
+    """Inverse Wishart: ``inv(Wishart(concentration, rate_matrix))``; SciPy's ``invwishart``.
 
     Give exactly one of ``scale_matrix``, its inverse ``rate_matrix`` and its Cholesky factor, of
     size ``n``. ``concentration``, the degrees of freedom, is any real number above ``n - 1``.
@@ -27,14 +18,8 @@ class InverseWishart(WishartBase):
     scale_matrix: Param = param(positive_definite, default=None, read="_read_matrix")
     rate_matrix: Param = param(positive_definite, default=None, read="_read_inverse")
     scale_tril: Param = param(lower_cholesky, default=None, read="_read_tril")
-    _forms: ClassVar[tuple[str, str, str]] = ("scale_matrix", "rate_matrix", "scale_tril")
-
-    def _further_constraints(self) -> dict[str, Constraint]:
-        return {"concentration": greater_than(self._size - 1)}
-
-    @property
-    def _df(self) -> Array:
-        return self.concentration
+    _forms = ("scale_matrix", "rate_matrix", "scale_tril")
+    _df_name = "concentration"
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return self._square(solve_lower(self._sample_bartlett(key, shape), self.scale_tril.mT).mT)

@@ -5,19 +5,19 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
-from probjax._checks import Shape, check_count
+from probjax._checks import check_count
 from probjax._pytree import static
 from probjax.constraints import corr_cholesky, positive
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, Param, Shape, param
 from probjax.distributions._multivariate.matrices import diagonal_matrix
 
 
 class LKJCholesky(Distribution):
-    """The Cholesky factor of a correlation matrix of density ``det^(concentration - 1)``, scaled.
+    """LKJ distribution of the Cholesky factor of a correlation matrix.
 
-    The factor's density is over its entries below the diagonal. The mode is NaN for a
-    ``concentration`` below 1.
+    The matrix has a density in proportion to ``det^(concentration - 1)`` (Lewandowski, Kurowicka
+    and Joe, 2009). The factor's density is over its entries below the diagonal. The mode is NaN for
+    a ``concentration`` below 1.
     """
 
     dim: int = static()

@@ -1,13 +1,11 @@
 """Linear algebra for the multivariate families. Batch axes broadcast without copying a matrix."""
 
-from typing import ClassVar
-
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from probjax._checks import wide_dtype
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution
 from probjax.special import solve_lower
 
 
@@ -82,10 +80,9 @@ class ScaleMatrix(Distribution):
     Whichever was given is what is stored and differentiated. The others are derived on each use.
     """
 
-    _forms: ClassVar[tuple[str, str, str]] = ("covariance_matrix", "precision_matrix", "scale_tril")
+    _forms = ("covariance_matrix", "precision_matrix", "scale_tril")
 
     def __post_init__(self) -> None:
-        self._check_one_of(*self._forms)
         super().__post_init__()
         check_event_sizes(self, **{self._form: "nn"})
 

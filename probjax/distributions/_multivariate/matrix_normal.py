@@ -4,10 +4,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers
-from probjax._checks import Shape
 from probjax.constraints import independent, lower_cholesky, real
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Centered, Param, Shape, param
 from probjax.distributions._continuous.normal import HALF_LOG_2PI
 from probjax.distributions._multivariate.matrices import (
     check_event_sizes,
@@ -20,10 +18,10 @@ from probjax.distributions._multivariate.matrices import (
 from probjax.special import solve_lower
 
 
-class MatrixNormal(Distribution):
-    """``loc + scale_tril_row @ z @ scale_tril_column.T``, for a standard normal matrix ``z``.
+class MatrixNormal(Centered):
+    """Matrix normal distribution: ``loc + scale_tril_row @ z @ scale_tril_column.T``.
 
-    SciPy's ``matrix_normal``.
+    ``z`` is a standard normal matrix. SciPy's ``matrix_normal``.
     """
 
     loc: Param = param(independent(real, 2))
@@ -59,18 +57,12 @@ class MatrixNormal(Distribution):
     def _log_prob(self, x: Array) -> Array:
         return -self._squared_distance(x) / 2 - self._log_normalizer
 
-    def _mean(self) -> Array:
-        return self.loc
-
     def _variance(self) -> Array:
         return outer(*((factor**2).sum(-1) for factor in self._factors))
 
     def _covariance(self) -> Array:
         row, column = map(gram, self._factors)
         return row[..., :, None, :, None] * column[..., None, :, None, :]
-
-    def _mode(self) -> Array:
-        return self.loc
 
     def _entropy(self) -> Array:
         return self._log_normalizer + math.prod(self.event_shape) / 2

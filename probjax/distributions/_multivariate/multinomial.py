@@ -1,28 +1,46 @@
+from typing import TYPE_CHECKING
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
-from probjax._checks import Shape
+from probjax._pytree import alias
 from probjax.constraints import Constraint, multinomial, nonnegative_integer
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.probs import ClassProbs
+from probjax.distributions._base import ClassProbs, Distribution, Param, Shape, param
 from probjax.distributions._discrete.binomial import Binomial
 from probjax.distributions._multivariate.proportions import one_hot_covariance, one_hot_variance
 
 
-class Multinomial(ClassProbs):
-    """How often each class comes up in ``total_count`` draws; SciPy's ``multinomial``."""
+class MultinomialBase(Distribution):
+    """Counts of classes in ``total_count`` draws, whose covariance is a multiple of one draw's."""
 
-    total_count: Param = param(nonnegative_integer, default=1)
+    if TYPE_CHECKING:
+
+        @property
+        def total_count(self) -> Array: ...
+
+    _probs = alias("probs")
+    _dispersion = alias("total_count")  # The multiple.
 
     @property
     def support(self) -> Constraint:
         return multinomial(self.total_count)
 
-    @property
-    def event_shape(self) -> Shape:
-        return (self.num_classes,)
+    def _mean(self) -> Array:
+        return self.total_count[..., None] * self._probs
+
+    def _variance(self) -> Array:
+        return self._dispersion[..., None] * one_hot_variance(self._probs)
+
+    def _covariance(self) -> Array:
+        return self._dispersion[..., None, None] * one_hot_covariance(self._probs)
+
+
+class Multinomial(ClassProbs, MultinomialBase):
+    """Multinomial distribution: class counts in ``total_count`` draws; SciPy's ``multinomial``."""
+
+    total_count: Param = param(nonnegative_integer, default=1)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return samplers.multinomial(key, self.total_count, self.probs, shape[:-1])
@@ -34,15 +52,6 @@ class Multinomial(ClassProbs):
         common = special.log_poisson(x, jnp.where(rare, 1, self._mean()))
         terms = jnp.where(rare, x * log_rate - jax.lax.lgamma(x + 1), common)
         return terms.sum(-1) - special.log_poisson(n, n)
-
-    def _mean(self) -> Array:
-        return self.total_count[..., None] * self.probs
-
-    def _variance(self) -> Array:
-        return self.total_count[..., None] * one_hot_variance(self.probs)
-
-    def _covariance(self) -> Array:
-        return self.total_count[..., None, None] * one_hot_covariance(self.probs)
 
     def _entropy(self) -> Array:
         # As in `_log_prob`, each class has a term, and its count alone is binomial.

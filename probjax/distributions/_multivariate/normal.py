@@ -2,10 +2,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers
-from probjax._checks import Shape
 from probjax.constraints import lower_cholesky, positive_definite, real_vector
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Centered, Param, Shape, param
 from probjax.distributions._continuous.normal import HALF_LOG_2PI
 from probjax.distributions._multivariate.matrices import (
     ScaleMatrix,
@@ -15,7 +13,7 @@ from probjax.distributions._multivariate.matrices import (
 )
 
 
-class MultivariateNormalBase(Distribution):
+class MultivariateNormalBase(Centered):
     """The formulas of a normal vector, for families that hold its covariance differently."""
 
     loc: Param = param(real_vector)
@@ -43,20 +41,15 @@ class MultivariateNormalBase(Distribution):
     def _log_prob(self, x: Array) -> Array:
         return -self._squared_distance(x) / 2 - self._half_log_det - x.shape[-1] * HALF_LOG_2PI
 
-    def _mean(self) -> Array:
-        return self.loc
-
-    def _mode(self) -> Array:
-        return self.loc
-
     def _entropy(self) -> Array:
         return self._half_log_det + self.event_shape[0] * (HALF_LOG_2PI + 0.5)
 
 
 class MultivariateNormal(ScaleMatrix, MultivariateNormalBase):
-    """``loc + scale_tril @ z``, for standard normal ``z``; SciPy's ``multivariate_normal``.
+    """Multivariate normal (Gaussian) distribution; SciPy's ``multivariate_normal``.
 
-    Give exactly one of the three matrices. All three can be read.
+    A value is ``loc + scale_tril @ z``, for standard normal ``z``. Give exactly one of the three
+    matrices. All three can be read.
 
     >>> MultivariateNormal([0, 0], [[4, 2], [2, 2]]).scale_tril.tolist()
     [[2.0, 0.0], [1.0, 1.0]]

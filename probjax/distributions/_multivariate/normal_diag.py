@@ -2,16 +2,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers
-from probjax._checks import Shape
 from probjax.constraints import independent, positive
-from probjax.distributions._base.arithmetic import divide
-from probjax.distributions._base.batched import Param, param
+from probjax.distributions._base import Param, Shape, divide, param
 from probjax.distributions._multivariate.matrices import check_event_sizes, diagonal_matrix
 from probjax.distributions._multivariate.normal import MultivariateNormalBase
 
 
 class MultivariateNormalDiag(MultivariateNormalBase):
-    """A normal vector of independent entries, with standard deviations ``scale_diag``."""
+    """Multivariate normal with a diagonal covariance, of standard deviations ``scale_diag``."""
 
     scale_diag: Param = param(independent(positive, 1))
 

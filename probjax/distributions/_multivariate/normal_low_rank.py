@@ -3,9 +3,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers
-from probjax._checks import Shape
 from probjax.constraints import independent, positive, real
-from probjax.distributions._base.batched import Param, param
+from probjax.distributions._base import Param, Shape, param
 from probjax.distributions._multivariate.matrices import (
     check_event_sizes,
     diagonal_matrix,
@@ -20,7 +19,7 @@ from probjax.distributions._multivariate.normal import MultivariateNormalBase
 
 
 class LowRankMultivariateNormal(MultivariateNormalBase):
-    """A normal vector with covariance ``cov_factor @ cov_factor.T + diag(cov_diag)``.
+    """Low-rank multivariate normal: covariance ``cov_factor @ cov_factor.T + diag(cov_diag)``.
 
     Only ``covariance`` and a KL divergence with a ``MultivariateNormal`` form a dense matrix.
     """
@@ -48,7 +47,7 @@ class LowRankMultivariateNormal(MultivariateNormalBase):
 
     def _whiten(self, columns: Array) -> Array:
         # The regression's residual. Woodbury's identity gives its length as a difference. A first
-        # fit is taken off in the data's own units, where a row with little noise spoils no other.
+        # fit is taken off in the data's own units, where a row with little noise harms no other.
         (q, r), n = self._regression(), self.event_shape[0]
         projection = matmul(q[..., :n, :].mT, columns / self._noise_scale)
         fit = jax.lax.stop_gradient(matmul(invert_lower(r.mT).mT, projection))

@@ -3,25 +3,19 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax._checks import Shape
 from probjax.constraints import positive, simplex
-from probjax.distributions._base import variates
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.probs import ClassProbs
+from probjax.distributions._base import ClassProbs, Param, Shape, param, variates
 
 
 class RelaxedOneHotCategorical(ClassProbs):
-    """``softmax((logits + noise) / temperature)``, for Gumbel noise: the Concrete distribution.
+    """Gumbel-softmax (Concrete) distribution: ``softmax((logits + noise) / temperature)``.
 
-    A class of probability 0 stays at 0, and the density is that of the other classes.
+    The noise is Gumbel (Jang, Gu and Poole, 2017; Maddison, Mnih and Teh, 2017). A class of
+    probability 0 stays at 0, and the density is that of the other classes.
     """
 
     temperature: Param = param(positive)
     support = simplex
-
-    @property
-    def event_shape(self) -> Shape:
-        return (self.num_classes,)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         live = self.logits != -jnp.inf

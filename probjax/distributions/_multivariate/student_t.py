@@ -5,11 +5,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
-from probjax._checks import Shape
 from probjax.constraints import lower_cholesky, real_vector
-from probjax.distributions._base import variates
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._continuous.degrees_of_freedom import Student
+from probjax.distributions._base import Centered, Param, Shape, param, variates
+from probjax.distributions._continuous.degrees_of_freedom import StudentBase
 from probjax.distributions._continuous.normal import HALF_LOG_2PI
 from probjax.distributions._multivariate.matrices import (
     check_event_sizes,
@@ -20,10 +18,11 @@ from probjax.distributions._multivariate.matrices import (
 from probjax.special import solve_lower
 
 
-class MultivariateStudentT(Student):
-    """Density in proportion to ``(1 + |z|² / df)^(-(df + n) / 2)``; SciPy's ``multivariate_t``.
+class MultivariateStudentT(Centered, StudentBase):
+    """Multivariate Student's t-distribution; SciPy's ``multivariate_t``.
 
-    ``x`` is ``loc + scale_tril @ z``. An infinite ``df`` gives the normal distribution.
+    Its density is in proportion to ``(1 + |z|² / df)^(-(df + n) / 2)``, where ``x`` is
+    ``loc + scale_tril @ z``. An infinite ``df`` gives the normal distribution.
     """
 
     loc: Param = param(real_vector)
@@ -70,9 +69,6 @@ class MultivariateStudentT(Student):
     def _covariance(self) -> Array:
         diverging = jnp.where(jnp.eye(self.event_shape[0], dtype=bool), jnp.inf, jnp.nan)
         return self._second_moment(gram(jnp.tril(self.scale_tril)), diverging)
-
-    def _mode(self) -> Array:
-        return self.loc
 
     def _entropy(self) -> Array:
         a, half = self._finite_df / 2, self.event_shape[0] / 2

@@ -7,18 +7,16 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
-from probjax._checks import Shape
 from probjax.constraints import nonnegative, sphere
-from probjax.distributions._base import variates
+from probjax.distributions._base import Distribution, Param, Shape, param, variates
 from probjax.distributions._base.arithmetic import gauss_legendre
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
 from probjax.distributions._multivariate.matrices import outer
 from probjax.distributions._multivariate.proportions import sum_of_others
+from probjax.samplers import quarter_sine
 
 
 class VonMisesFisher(Distribution):
-    """Density in proportion to ``exp(concentration * dot(loc, x))`` on the unit sphere.
+    """Von Mises-Fisher distribution on the sphere: density ∝ ``exp(concentration dot(loc, x))``.
 
     SciPy's ``vonmises_fisher``. A ``concentration`` of 0 gives the uniform distribution.
     """
@@ -140,7 +138,7 @@ def _sample_angle(key: Array, n: int, kappa: Array, shape: Shape) -> Array:
     def propose(key: Array) -> Array:
         (turn, _), (u, v) = variates.uniform_pair(key, (2, *shape), kappa.dtype)
         # A symmetric beta variable on (-1, 1), by the polar method of Ulrich (1984).
-        s = jnp.sqrt(-jnp.expm1(2 * jnp.log(u) / (n - 2))) * variates.quarter_sine(turn)
+        s = jnp.sqrt(-jnp.expm1(2 * jnp.log(u) / (n - 2))) * quarter_sine(turn)
         s = jnp.clip(s, -limit, limit)
         y = (1 - b) * s / ((1 - s) + b * (1 + s))
         accepted = jnp.log(v) < (n - 1) * special.log1pmx(y)

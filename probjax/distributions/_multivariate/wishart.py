@@ -5,7 +5,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
-from probjax._checks import Shape
 from probjax.constraints import (
     Constraint,
     greater_than,
@@ -13,8 +12,7 @@ from probjax.constraints import (
     positive,
     positive_definite,
 )
-from probjax.distributions._base import variates
-from probjax.distributions._base.batched import Param, param
+from probjax.distributions._base import Param, Shape, param, variates
 from probjax.distributions._continuous import standard_gamma
 from probjax.distributions._multivariate.matrices import (
     ScaleMatrix,
@@ -35,6 +33,7 @@ class WishartBase(ScaleMatrix):
     """
 
     support = positive_definite
+    _df_name = "df"
 
     @property
     def event_shape(self) -> Shape:
@@ -42,7 +41,10 @@ class WishartBase(ScaleMatrix):
 
     @property
     def _df(self) -> Array:
-        raise NotImplementedError
+        return vars(self)[self._df_name]
+
+    def _further_constraints(self) -> dict[str, Constraint]:
+        return {self._df_name: greater_than(self._size - 1)}
 
     @property
     def _offsets(self) -> Array:
@@ -95,7 +97,7 @@ class WishartBase(ScaleMatrix):
 
 
 class Wishart(WishartBase):
-    """The sum of ``df`` outer products of centred normal vectors; SciPy's ``wishart``.
+    """Wishart: the sum of ``df`` outer products of centred normal vectors; SciPy's ``wishart``.
 
     Give exactly one of the three matrices, of size ``n``. ``df`` is any real number above
     ``n - 1``. The mode is NaN unless ``df > n + 1``.
@@ -105,13 +107,6 @@ class Wishart(WishartBase):
     covariance_matrix: Param = param(positive_definite, default=None, read="_read_matrix")
     precision_matrix: Param = param(positive_definite, default=None, read="_read_inverse")
     scale_tril: Param = param(lower_cholesky, default=None, read="_read_tril")
-
-    def _further_constraints(self) -> dict[str, Constraint]:
-        return {"df": greater_than(self._size - 1)}
-
-    @property
-    def _df(self) -> Array:
-        return self.df
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return self._square(matmul(self.scale_tril, self._sample_bartlett(key, shape)))

@@ -8,12 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax._checks import as_key
-from probjax.distributions._base.distribution import Distribution, check_distribution_type
+from probjax.distributions._base import Distribution
+from probjax.distributions._base.distribution import check_distribution_type
 from probjax.distributions._combinators.composite import Collection, is_distribution
 
 
 class Joint(Collection):
-    """Independent distributions in a pytree, whose values are pytrees of the same structure.
+    """Joint distribution of independent parts in a pytree. Its values have the same structure.
 
     Batch shapes are broadcast together. ``log_prob`` and ``entropy`` are sums over the parts; the
     moments, ``event_shape``, ``dtype`` and ``support`` are pytrees.

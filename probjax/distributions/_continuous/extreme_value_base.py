@@ -1,16 +1,15 @@
-"""The base of the two families of extreme-value theory, which bend a standard variable alike."""
+"""The base of the generalized extreme value and generalized Pareto distributions."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from probjax.constraints import positive, real
-from probjax.distributions._base.arithmetic import divide, expm1_over, log1p_over
-from probjax.distributions._base.batched import Param, param
-from probjax.distributions._base.distribution import Distribution
+from probjax.distributions._base import Distribution, Param, divide, param
+from probjax.distributions._base.arithmetic import expm1_over, log1p_over
 
 
-class ExtremeTail(Distribution):
+class ExtremeValueBase(Distribution):
     """``loc + scale (exp(concentration t) - 1) / concentration``, for a standard variable ``t``."""
 
     loc: Param = param(real)
