@@ -1,18 +1,25 @@
-"""Whether a model treats the rows of its input apart, and how much memory one row takes."""
+"""Finds the batch axis, whether a model treats its rows independently, and how large one is.
+
+The model is traced at the size of its batch and at another. What differs between the two traces
+depends on the batch, so no size of the model's own can be mistaken for it.
+"""
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.export import is_symbolic_dim
 from jax.extend.core import Literal
 
-from probjax._jaxpr.equations import bodies, variables
-from probjax._jaxpr.internals import sampler_name
+from probjax._checks import is_key, is_traced
+from probjax._jaxpr.equations import bodies
+from probjax._jaxpr.internals import CALLS, opened, sampler_name
+from probjax._jaxpr.traced import Traced
 
-_ROWS = 1013  # A prime that no layer is likely to have, so that the batch axis can be followed.
+_ASSUMED_ROWS = 1000  # In a batch of symbolic size.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +39,15 @@ class RowSizes:
     shapes: tuple[tuple[int, ...], ...]
 
 
+class _Step(NamedTuple):
+    """An equation. With no name, it passes a value into or out of a call, or gives a constant."""
+
+    inputs: list[Any]
+    outputs: list[Any]
+    name: str = ""
+    params: Mapping[str, Any] = {}
+
+
 def row_sizes(f: Callable[[Any], tuple[Any, Any, Any]], args: Any) -> RowSizes | None:
     """``None`` unless each row of output and losses comes from one row of ``args`` alone.
 
@@ -40,77 +56,141 @@ def row_sizes(f: Callable[[Any], tuple[Any, Any, Any]], args: Any) -> RowSizes |
     leaves = jax.tree.leaves(args)
     if len({x.shape[:1] for x in leaves}) != 1 or not leaves[0].ndim:
         return None
-    batch = jax.tree.map(lambda x: jax.ShapeDtypeStruct((_ROWS, *x.shape[1:]), x.dtype), args)
+    count = leaves[0].shape[0]
+    count = _ASSUMED_ROWS if is_symbolic_dim(count) else max(count, 2)
     try:
-        traced, (output, losses, state) = jax.make_jaxpr(f, return_shape=True)(batch)
-    except (TypeError, ValueError, AssertionError):  # The first axis has a size of its own.
+        steps, outputs = _trace(f, args, count)
+        # A far size shows most. But a program can change with the size, as an einsum's order does.
+        for other in (2 * count + 1, count + 1, count - 1):
+            if _operations(twins := _trace(f, args, other)[0]) == _operations(steps):
+                break
+        else:
+            return None
+    except (TypeError, ValueError, LookupError, AssertionError):  # The first axis is not a batch.
         return None
-    outputs = jax.tree.leaves(output)
-    per_row = [*outputs, *(loss for loss in losses.values() if loss.ndim)]
-    if jax.tree.leaves(state) or any(x.shape[:1] != (_ROWS,) for x in per_row):
-        return None
-    eqns = list(_leading_to(traced.jaxpr, traced.jaxpr.outvars[: len(outputs)]))
-    if any(map(_mixes_rows, eqns)):
-        return None
-    shapes = [var.aval.shape for eqn in eqns for var in eqn.outvars]
-    return RowSizes(
-        max((x.size // _ROWS for x in outputs), default=1),
-        max((math.prod(shape) // _ROWS for shape in shapes if _row_axes(shape)), default=1),
-        max(map(_shared_weights, eqns), default=0),
-        tuple((1, *x.shape[1:]) for x in outputs),
-    )
+    activations, weights = [1], [0]
+    strides: dict[int, Any] = {}
+    for step, twin in zip(steps, twins, strict=True):
+        axes = {}
+        for a, b in zip(step.inputs + step.outputs, twin.inputs + twin.outputs, strict=True):
+            sizes = list(zip(a.aval.shape, b.aval.shape, strict=True))
+            varying = [i for i, (n, m) in enumerate(sizes) if n != m]
+            is_whole = all(n == m or n * other == m * count for n, m in sizes)
+            if len(varying) > 1 or not is_whole or not _is_same_constant(a, b, varying):
+                return None
+            axes.update({id(a): axis for axis in varying})
+        if _mixes_rows(step, twin, axes, count) or _reorders_rows(step, axes, count, strides):
+            return None
+        activations += [v.aval.size // count for v in step.outputs if step.name and id(v) in axes]
+        weights.append(_shared_weights(step, axes, count))
+    largest = max((x.size // count for x in outputs), default=1)
+    shapes = tuple((1, *x.shape[1:]) for x in outputs)
+    return RowSizes(largest, max(activations), max(weights), shapes)
 
 
-def _leading_to(jaxpr: Any, results: list[Any]) -> Iterator[Any]:
-    needed = set(variables(results))
-    for eqn in reversed(jaxpr.eqns):
-        if needed.intersection(eqn.outvars):
-            needed.update(variables(eqn.invars))
-            yield from _with_bodies(eqn)
+def _trace(f: Callable[[Any], Any], args: Any, count: int) -> tuple[list[_Step], list[Any]]:
+    """The steps that lead to the output for ``count`` rows, and the types of its leaves."""
+
+    def outputs(batch: Any) -> list[Any]:
+        output, losses, state = f(batch)
+        per_row = [*jax.tree.leaves(output), *filter(np.ndim, losses.values())]
+        if jax.tree.leaves(state) or any(np.shape(x)[:1] != (count,) for x in per_row):
+            raise ValueError("a result does not have a row for each example")
+        return jax.tree.leaves(output)
+
+    batch = jax.tree.map(lambda x: jax.ShapeDtypeStruct((count, *x.shape[1:]), x.dtype), args)
+    traced = Traced.of(outputs, batch)
+    steps = _inlined(traced.only(traced.outputs).eqns, traced.captured.items())
+    return list(steps), [atom.aval for atom in traced.outputs]
 
 
-def _with_bodies(eqn: Any) -> Iterator[Any]:
-    yield eqn
-    if not sampler_name(eqn):  # Which numbers its draws, though they are independent.
-        for inner in (inner for body in bodies(eqn) for inner in body.eqns):
-            yield from _with_bodies(inner)
+def _inlined(eqns: Iterable[Any], constants: Iterable[tuple[Any, Any]]) -> Iterator[_Step]:
+    yield from (_Step([Literal(value, var.aval)], [var]) for var, value in constants)
+    for eqn in eqns:
+        # A sampler numbers its draws, though they are independent.
+        inner = [] if sampler_name(eqn) else list(map(opened, bodies(eqn)))
+        is_call = bool(inner) and eqn.primitive.name in CALLS
+        for body, consts in inner:
+            if is_call:
+                yield from (_Step([a], [b]) for a, b in zip(eqn.invars, body.invars, strict=True))
+            yield from _inlined(body.eqns, zip(body.constvars, consts, strict=False))
+        if is_call:
+            yield from (_Step([a], [b]) for a, b in zip(body.outvars, eqn.outvars, strict=True))
+        else:
+            yield _Step(list(eqn.invars), list(eqn.outvars), eqn.primitive.name, eqn.params)
 
 
-def _row_axes(shape: tuple[int, ...]) -> list[int]:
-    return [axis for axis, size in enumerate(shape) if size and size % _ROWS == 0]
+def _operations(steps: list[_Step]) -> list[Any]:
+    """What two traces must have in common to be compared."""
+    return [(s.name, [(type(v), v.aval.ndim) for v in s.inputs + s.outputs]) for s in steps]
 
 
-def _mixes_rows(eqn: Any) -> bool:
-    before, after = ([_row_axes(v.aval.shape) for v in side] for side in (eqn.invars, eqn.outvars))
-    name, params = eqn.primitive.name, eqn.params
-    if name == "iota":  # The row's number.
-        return params["dimension"] in after[0]
-    if any(isinstance(v, Literal) and np.all(v.val == _ROWS) for v in eqn.invars):  # `len(x)`.
+def _is_same_constant(a: Any, b: Any, row_axes: list[int]) -> bool:
+    """False for a literal such as ``len(x)`` or ``np.arange(len(x))``."""
+    if not isinstance(a, Literal) or a.val is b.val or is_traced([a.val, b.val]) or is_key(a.val):
         return True
-    if not any(before) or not after:
+    first = np.take(a.val, [0], row_axes[0]) if row_axes else np.asarray(a.val)
+    arrays = map(np.asarray, (a.val, b.val))
+    return all(x.tobytes() == np.broadcast_to(first, x.shape).tobytes() for x in arrays)
+
+
+def _mixes_rows(step: _Step, twin: _Step, axes: dict[int, int], count: int) -> bool:
+    """``axes`` has the axis that holds rows, by the id of each operand and result that has one."""
+    name, params = step.name, step.params
+    if any(isinstance(p, int) and p != twin.params[key] for key, p in params.items()):
+        return True  # Such as the length of a scan over the rows.
+    if name == "iota":  # The row's number.
+        return params["dimension"] == axes.get(id(step.outputs[0]))
+    if not any(id(v) in axes for v in step.inputs) or not step.outputs:
         return False
-    if name == "gather" or name.startswith("scatter"):
-        axes = params["dimension_numbers"]
-        indexed = axes.start_index_map if name == "gather" else axes.scatter_dims_to_operand_dims
-        if not set(indexed).isdisjoint(before[0]):
-            return True
-    if name == "scan":
-        return bool(_row_axes((params["length"],)))
+    if not any(id(v) in axes for v in step.outputs):
+        return True
+    axis = axes.get(id(step.inputs[0]))
     if name == "conv_general_dilated":
-        return before[0] != [params["dimension_numbers"].lhs_spec[0]]
+        return axis != params["dimension_numbers"].lhs_spec[0]
+    if axis is None:
+        return False
+    if name == "gather":
+        return axis in params["dimension_numbers"].start_index_map
+    if name.startswith("scatter"):
+        return axis in params["dimension_numbers"].scatter_dims_to_operand_dims
     if name.startswith("reduce_window"):
-        return any(params["window_dimensions"][axis] > 1 for axis in before[0])
+        return params["window_dimensions"][axis] > 1
     if name.startswith("cum") or name in ("sort", "rev"):
-        along = params.get("dimensions") or [params.get("axis", params.get("dimension"))]
-        return not set(along).isdisjoint(before[0])
-    return not any(after) or any(len(axes) > 1 for axes in after)
+        return axis in params.get("dimensions", [params.get("axis", params.get("dimension"))])
+    if name == "dynamic_update_slice":
+        return id(step.inputs[1]) not in axes
+    if name == "pad":
+        return any(params["padding_config"][axis])
+    return name == "slice" and params["start_indices"][axis] % count != 0
 
 
-def _shared_weights(eqn: Any) -> int:
-    if eqn.primitive.name == "scan":
-        return max((v.aval.size for v in eqn.invars if not _row_axes(v.aval.shape)), default=0)
-    if eqn.primitive.name not in ("dot_general", "conv_general_dilated", "gather"):
+def _reorders_rows(step: _Step, axes: dict[int, int], count: int, strides: dict[int, Any]) -> bool:
+    """Whether rows that were merged with other axes are split, or met, in another order.
+
+    Place ``i`` of such an axis is of row ``i // stride % count``. Adds the results to ``strides``.
+    """
+    given = [(v.aval, axes[id(v)], strides.get(id(v))) for v in step.inputs if id(v) in axes]
+    for var in (var for var in step.outputs if id(var) in axes):
+        length, *inner = var.aval.shape[axes[id(var)] :]
+        found = {stride for a, axis, stride in given if stride and a.shape[axis] == length}
+        if step.name == "reshape" and not is_symbolic_dim(var.aval.size) and var.aval.size:
+            ((aval, axis, stride),) = given
+            stride = 1 if aval.shape[axis] == count else stride
+            apart = stride and stride * math.prod(aval.shape[axis + 1 :])  # In the flat array.
+            if apart and (apart % math.prod(inner) or length * math.prod(inner) % (apart * count)):
+                return True
+            found = {apart and apart // math.prod(inner)}
+        if len(found) > 1:
+            return True
+        strides[id(var)] = next(iter(found), None)
+    return False
+
+
+def _shared_weights(step: _Step, axes: dict[int, int], count: int) -> int:
+    if step.name not in ("dot_general", "conv_general_dilated", "gather", "scan"):
         return 0
-    avals = [var.aval for var in eqn.invars]
-    is_dense = eqn.primitive.name == "dot_general" and avals[0].shape[:-1] == (_ROWS,)
-    return 0 if is_dense else max((a.size for a in avals if not _row_axes(a.shape)), default=0)
+    x = step.inputs[0] if step.name == "dot_general" else None
+    if x is not None and x.aval.shape[:-1] == (count,) and axes.get(id(x)) == 0:  # A dense layer.
+        return 0
+    return max((v.aval.size for v in step.inputs if id(v) not in axes), default=0)

@@ -4,6 +4,11 @@ from probjax._jaxpr import ARITHMETIC, names
 
 COMPARISONS = names("gt ge lt le")
 SINGULAR = names("log log2 log1p sqrt rsqrt pow div integer_pow lgamma digamma")
+# Those that are NaN outside a domain.
+PARTIAL = SINGULAR - {"div", "integer_pow"}
+PARTIAL |= names("asin acos acosh atanh erf_inv igamma igammac regularized_incomplete_beta")
+STAIRS = names("floor ceil round rem")
+JUMPS = COMPARISONS | STAIRS | names("eq ne sign convert_element_type")
 ELEMENTWISE = ARITHMETIC | names(
     "clamp select_n and or xor not shift_left shift_right_logical shift_right_arithmetic "
     "convert_element_type bitcast_convert_type reduce_precision stop_gradient "

@@ -30,6 +30,7 @@ from probjax.moments._rules.linear import bilinear, summation
 from probjax.moments._rules.rewrites import hoisted, rewritten
 
 _DEFERRED = ops.ELEMENTWISE | ops.REDUCTIONS | ops.MOVEMENTS.keys() | ops.ALONG.keys()
+_INLINED = _DEFERRED | internals.IDENTITIES | internals.CALLS | ops.SPLITS  # Into one expression.
 # With this few uncertain numbers, correlated mode also carries their correlations forward.
 _MAX_TRACKED = 128
 
@@ -83,17 +84,7 @@ def _is_uncertain(x: Any) -> bool:
 
 
 def has_rule(primitive: Any) -> bool:
-    tables = (
-        _DEFERRED,
-        ops.POOLS,
-        internals.IDENTITIES,
-        ops.SPLITS,
-        ops.SUMS,
-        ops.PRODUCTS,
-        internals.CALLS,
-        CONTROL,
-    )
-    return any(primitive.name in table for table in tables)
+    return primitive.name in _INLINED | ops.POOLS | ops.SUMS | ops.PRODUCTS | CONTROL.keys()
 
 
 @dataclasses.dataclass(eq=False)
@@ -243,10 +234,8 @@ class Interpreter:
             return CONTROL[name](self._evaluate_inside, self.context, eqn, args)
         if not eqn.outvars:  # Such as `debug.print`, which sees the means.
             return run(eqn, map(mean_of, args))
-        dtypes = (
-            v.aval.dtype for v, x in zip(eqn.invars, args, strict=True) if isinstance(x, Random)
-        )
-        if not all(jnp.issubdtype(dtype, jnp.floating) for dtype in dtypes):
+        avals = (v.aval for v, x in zip(eqn.invars, args, strict=True) if isinstance(x, Random))
+        if not all(jnp.issubdtype(aval.dtype, jnp.floating) for aval in avals):
             raise UnsupportedError("its argument is an uncertain integer or boolean")
         keys = args[: params.get("num_keys", 0)]
         if name in ops.CHOICES or any(isinstance(key, Random) for key in keys):
@@ -268,11 +257,10 @@ class Interpreter:
     def _draw(self, eqn: Any, args: list[Any]) -> list[Any]:
         """The results of a step of a random draw, or none if this is another step."""
         name = eqn.primitive.name
-        if name == internals.WRAP_KEY and getattr(args[0], "words", None) is not None:
+        has_words = bool(args) and getattr(args[0], "words", None) is not None
+        if has_words and name == internals.WRAP_KEY:
             args[0] = args[0].words
-        if (name in ops.MOVEMENTS or name in ops.SPLITS) and getattr(
-            args[0], "words", None
-        ) is not None:
+        if has_words and (name in ops.MOVEMENTS or name in ops.SPLITS):
             words = [getattr(x, "words", x) for x in args]
             if not any(x is None or is_node(x) for x in words):
                 return [_Unknown(args[0].error, part) for part in run(eqn, words)]
@@ -291,8 +279,7 @@ class Interpreter:
 
 def _is_all_deferred(jaxpr: Any) -> bool:
     """Whether all of a function would become one expression."""
-    names = _DEFERRED | internals.IDENTITIES | internals.CALLS | ops.SPLITS | {"iota", "cond"}
-    return all(eqn.primitive.name in names for eqn in walk(jaxpr))
+    return all(eqn.primitive.name in _INLINED | {"iota", "cond"} for eqn in walk(jaxpr))
 
 
 def _is_solver(eqn: Any) -> bool:

@@ -23,16 +23,6 @@ from probjax.moments._core.random import Link, Map, Random, derive
 from probjax.moments._rules.sigma_points import average, offset, sigma_points
 from probjax.moments._rules.unary import law_of
 
-_JUMPS = ops.COMPARISONS | {
-    "eq",
-    "ne",
-    "sign",
-    "floor",
-    "ceil",
-    "round",
-    "rem",
-    "convert_element_type",
-}
 _POINTS, _MORE_POINTS = 128, 1024
 _Sources: TypeAlias = list[frozenset[int]]  # For each axis, the entry's axes that it runs along.
 
@@ -79,7 +69,7 @@ def by_sigma_points(node: Node, start: Node, resolve: Resolve) -> Random:
 
     push: Map = functools.partial(_push, f, row, lognormal, x.mu, x.var, operands)
     var = explained + noise
-    if x.context.correlated and any(step.op in _JUMPS for step in f.steps):
+    if x.context.correlated and any(step.op in ops.JUMPS for step in f.steps):
         # A derivative does not see jumps, so what they explain has to count as noise.
         points = sigma_points(min(_POINTS, 16 * -(-math.prod(row) // 8)), row, mean.dtype)
         explained = lax.map(lambda z: push(safe_sqrt(x.var) * z) ** 2, points[::2]).mean(0)

@@ -28,7 +28,6 @@ _BRANCHES: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "le": (lambda a, b: True, lambda a, b: False),
 }
 _LINEAR = {"add", "add_any", "sub", "neg", "max", "min", "abs", "select_n", "stop_gradient"}
-_STAIRS = {"floor", "ceil", "round", "rem"}
 _MAX_NESTING, _MAX_SWITCHES = 2, 8
 
 
@@ -58,7 +57,7 @@ class Piecewise:
         degrees = [self.degrees[i] for i in step.args]
         inner = frozenset().union(*(self.inner[i] for i in step.args))
         to_integer = step.op == "convert_element_type" and jnp.issubdtype(step.dtype, jnp.integer)
-        if max(degrees) and (step.op in _BRANCHES or step.op in _STAIRS or to_integer):
+        if max(degrees) and (step.op in _BRANCHES or step.op in ops.STAIRS or to_integer):
             self.switches.append(slot)
             is_simple = len(inner) <= _MAX_NESTING and inner <= set(self.located)
             has_room = len(self.located) < _MAX_SWITCHES
@@ -135,7 +134,7 @@ def _signature(op: str, args: Sequence[int | None]) -> int | None:
     """A hash of the nonlinear steps up to ``op``, from those of its arguments. None if certain."""
     uncertain = sorted(arg for arg in args if arg is not None)
     is_affine = op in ("add", "sub", "neg", "mul") or (op == "div" and args[1] is None)
-    if len(uncertain) == 1 and is_affine:
+    if len(uncertain) == 1 and (is_affine or op in internals.IDENTITIES):
         return uncertain[0]
     return hash((op, *uncertain)) if uncertain else None
 

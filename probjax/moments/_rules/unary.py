@@ -19,11 +19,6 @@ from probjax.moments._rules.quadrature import FINE, FINEST, GENTLE, Panels, regr
 
 Law: TypeAlias = Literal["normal", "lognormal", "bernoulli"]
 
-_PARTIAL = (ops.SINGULAR - {"div", "integer_pow"}) | {
-    *("asin", "acos", "acosh", "atanh", "erf_inv"),
-    *("igamma", "igammac", "regularized_incomplete_beta"),
-}
-
 
 def chain(node: Node, resolve: Resolve) -> Random:
     """The moments of ``node``, from those of its root."""
@@ -89,7 +84,7 @@ def fit(formula: Formula, law: Law, mu: Array, var: Array, operands: Sequence[An
         [jnp.broadcast_to(offset, mu.shape) for offset in pieces.breakpoints([mu, *operands])],
         _panels(pieces),
         lognormal=law == "lognormal",
-        partial=any(step.op in _PARTIAL for step in formula.steps),
+        partial=any(step.op in ops.PARTIAL for step in formula.steps),
     )
     return _below_rounding(rough, lambda x: _line(formula, x, operands), mu, var)
 
