@@ -9,7 +9,7 @@ from pathlib import Path
 
 import probjax as pj
 from probjax.nn._layers.hooks import Record
-from probjax.nn._summaries.summary import Row
+from probjax.nn._summaries.layer_costs import Row
 
 LIST = Path(__file__).parents[1] / "tests" / "interface.txt"
 

@@ -31,7 +31,7 @@ READERS = [
     for path, tree in SOURCES.items()
     if path.is_relative_to(ROOT / "moments")
     or "probjax._jaxpr" in path.read_text("utf-8")
-    or path.name == "internals.py"
+    or path == Path(internals.__file__)
 ]
 X, KEY = np.ones((4, 4), np.float32), jax.random.key(0)
 MESH = jax.sharding.Mesh(jax.devices()[:1], ("i",))

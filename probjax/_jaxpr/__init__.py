@@ -1,8 +1,8 @@
 """Walking and rewriting jaxprs."""
 
-from probjax._jaxpr import internals
+from probjax._jaxpr import jax_internals as internals
 from probjax._jaxpr.batch_axis import row_sizes
 from probjax._jaxpr.convolutions import with_fast_convolutions
 from probjax._jaxpr.equations import ARITHMETIC, bodies, is_position, read, variables, walk
-from probjax._jaxpr.internals import bind, names, opened, run
+from probjax._jaxpr.jax_internals import bind, names, opened, run
 from probjax._jaxpr.traced import Traced, partition

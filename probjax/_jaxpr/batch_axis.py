@@ -16,7 +16,7 @@ from jax.extend.core import Literal
 
 from probjax._checks import is_key, is_traced
 from probjax._jaxpr.equations import bodies
-from probjax._jaxpr.internals import CALLS, opened, sampler_name
+from probjax._jaxpr.jax_internals import CALLS, opened, sampler_name
 from probjax._jaxpr.traced import Traced
 
 _ASSUMED_ROWS = 1000  # In a batch of symbolic size.

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.extend import core
 
 from probjax._jaxpr.equations import walk
-from probjax._jaxpr.internals import bind, opened
+from probjax._jaxpr.jax_internals import bind, opened
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

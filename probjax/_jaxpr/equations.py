@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jax.extend import core
 
-from probjax._jaxpr.internals import names
+from probjax._jaxpr.jax_internals import names
 
 # Elementwise operations that count as one each.
 ARITHMETIC = names(

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from probjax._jaxpr.equations import read, variables
-from probjax._jaxpr.internals import opened, run_in_scopes
+from probjax._jaxpr.jax_internals import opened, run_in_scopes
 
 
 @dataclasses.dataclass(frozen=True)

@@ -157,8 +157,8 @@ class Unroller:
         if name in RULES:
             return RULES[name](op)
         raise UnknownCostError(
-            f"flops: the cost of {name} at {internals.source_line(eqn)} is "
-            "unknown. State that of the function around it with pj.cost.declare"
+            f"flops: the cost of {name} at {internals.source_line(eqn)} is unknown. State that of "
+            "the function around it with pj.cost.declare"
         )
 
     def _loop(self, eqn: Any) -> Size:

@@ -105,9 +105,8 @@ def _offsets(x: Random, width: int, count: int) -> Array:
     if not x.context.correlated or width == 1:
         shape = (width,) if width > 1 else x.shape[1:]
         z = sigma_points(count, (math.prod(shape),), dtype)[:, None]
-        return (safe_sqrt(marginal_variance(x)).reshape(-1, z.shape[-1]) * z).reshape(
-            count, *x.shape
-        )
+        scale = safe_sqrt(marginal_variance(x))
+        return (scale.reshape(-1, z.shape[-1]) * z).reshape(count, *x.shape)
     blocks = covariance_blocks(x, width)
     scale = safe_sqrt(jnp.diagonal(blocks, 0, -2, -1))
     correlation = safe_divide(safe_divide(blocks, scale[..., None]), scale[..., None, :])

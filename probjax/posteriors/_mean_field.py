@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax.distributions import HALF_LOG_2PI, Distribution, Independent, Normal, kl_divergence
-from probjax.moments import GENTLE, MuVar, average, regress, sigma_points
+from probjax.moments import MuVar, expectation_by_quadrature, expectation_by_sigma_points
 from probjax.posteriors._gaussian import GaussianPosterior
 from probjax.posteriors._posterior import Weights, as_weights
 
@@ -71,12 +71,11 @@ def _kl(posterior: Normal, log_scale: Array, prior: Distribution, draw: Array | 
 def _expected_log_prob(posterior: Normal, prior: Distribution) -> Array:
     loc, scale = posterior.mean(), posterior.stddev()
     if prior.event_shape:
-        points = sigma_points(64, prior.event_shape, loc.dtype)
-        return average(lambda z: prior.log_prob(loc + scale * z), points)
+        return expectation_by_sigma_points(prior.log_prob, loc, scale, prior.event_shape)
     # A sparse prior has a kink or a spike at its centre, which can be far narrower than `scale`.
     offset = _centre(prior) - loc
     cuts = [offset + side * scale / 4 for side in (-1, 0, 1)]
-    return regress(prior.log_prob, loc, scale**2, cuts, GENTLE).mean
+    return expectation_by_quadrature(prior.log_prob, loc, scale**2, cuts)
 
 
 def _centre(prior: Distribution) -> Array | float:

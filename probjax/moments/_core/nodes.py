@@ -62,9 +62,7 @@ class Node:
         self.base: Node = bases.pop() if len(bases) == 1 else self
         above = self.parents if self.base is not self else []
         self.has_curve: bool = self.curved or any(parent.has_curve for parent in above)
-        self.pooled: bool = self.op in ops.REDUCTIONS | ops.ALONG.keys() or any(
-            p.pooled for p in above
-        )
+        self.pooled: bool = self.op in ops.AXIS_MIXING or any(p.pooled for p in above)
         self.coupled: bool = self._is_coupled(above)
         self.positive = self.positive or self._is_positive()
 
@@ -124,10 +122,7 @@ class Node:
             return all(map(is_positive, cases[:1] if is_nan else cases))
         if self.op in ops.MOVEMENTS:
             return all(map(is_positive, self.args[ops.MOVEMENTS[self.op]]))
-        keeps = ops.REDUCTIONS | names(
-            "add mul div min log1p stop_gradient sort top_k cummax cummin"
-        )
-        return self.op in keeps and all(map(is_positive, self.args))
+        return self.op in ops.SIGN_KEEPING and all(map(is_positive, self.args))
 
 
 Resolve: TypeAlias = Callable[[Any], Any]  # From a node to its `Random`. A certain array passes.

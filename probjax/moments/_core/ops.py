@@ -28,6 +28,8 @@ REDUCTIONS = names("reduce_sum reduce_max reduce_min reduce_prod reduce_and redu
 # Operations along one axis, with kinks or strong curves, and the parameter that names the axis.
 ALONG = dict.fromkeys(names("cummax cummin cumprod cumlogsumexp top_k"), "axis")
 ALONG["sort"] = "dimension"
+AXIS_MIXING = REDUCTIONS.union(ALONG)
+SIGN_KEEPING = REDUCTIONS | names("add mul div min log1p stop_gradient sort top_k cummax cummin")
 SUMS = names("reduce_sum cumsum reduce_window_sum scatter-add")
 PRODUCTS = names("dot_general conv_general_dilated")
 POOLS = names("reduce_window_max reduce_window_min")

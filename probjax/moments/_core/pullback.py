@@ -134,6 +134,7 @@ def covariance_blocks(output: Random, width: int) -> Array:
         basis = jax.nn.one_hot(start + jnp.arange(rows), size, dtype=dtype)
         return tape.pull([basis.reshape(rows, *output.shape)], width)[1]
 
+    # `lax.map(batch_size=)` would trace the whole pullback again for the remainder.
     starts = rows * np.arange(chunks)
     blocks = some(0) if chunks == 1 else jax.lax.map(with_fast_convolutions(some), starts)
     return blocks.reshape(-1, width, width)[: size // width]

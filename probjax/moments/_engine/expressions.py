@@ -19,7 +19,7 @@ from probjax.moments._rules.coupled import by_sigma_points, region
 from probjax.moments._rules.extrema import reduction
 from probjax.moments._rules.linear import summation
 from probjax.moments._rules.movement import movement
-from probjax.moments._rules.patterns import centring, recognised
+from probjax.moments._rules.normalization import centring, recognised
 from probjax.moments._rules.unary import chain
 
 _MAX_DEPTH = 64  # Resolving recurses, so it is not put off for longer.
@@ -102,12 +102,8 @@ class Builder:
         return self._regrouped(node) or self._made(node)
 
     def _made(self, node: Node) -> Node:
-        key = (
-            node.primitive,
-            tuple(map(identity, node.args)),
-            tuple(node.params.items()),
-            node.shape,
-        )
+        args = tuple(map(identity, node.args))
+        key = node.primitive, args, tuple(node.params.items()), node.shape
         if key not in self.made:
             if node.needs_whole_numbers and not node.coupled:
                 raise UnsupportedError("its argument is an uncertain integer")
@@ -155,9 +151,8 @@ class Builder:
         if not is_node(inner) or not inner.curved or inner.pooled or any(map(is_node, others)):
             return x
         fill = others[0] if x.op == "pad" else x.params.get("fill_value")
-        is_selection = ops.MOVEMENTS[x.op] == slice(1) and math.prod(x.shape) <= math.prod(
-            inner.shape
-        )
+        is_no_larger = math.prod(x.shape) <= math.prod(inner.shape)
+        is_selection = ops.MOVEMENTS[x.op] == slice(1) and is_no_larger
         if inner.root.shape != inner.shape or not (is_selection or x.op == "pad"):
             return x
 

@@ -142,8 +142,8 @@ def apply_rule(rule: Callable[..., Any], eqn: Any, args: Sequence[Any]) -> list[
     shapes = [var.aval.shape for var in eqn.outvars]
     if [x.shape if has_moments(x) else None for x in found] != shapes:
         raise TypeError(
-            f"the rule for {internals.call_name(eqn)} must return a MuVar for "
-            f"each result, of shapes {shapes}, got {found}"
+            f"the rule for {internals.call_name(eqn)} must return a MuVar for each result, of "
+            f"shapes {shapes}, got {found}"
         )
 
     def derived(i: int, mu: Any, var: Any) -> Any:

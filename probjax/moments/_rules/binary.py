@@ -13,10 +13,10 @@ from jax import Array, lax
 from probjax.distributions import safe_divide, safe_sqrt
 from probjax.moments._core.nodes import Formula, Node, Resolve, Step, between, elementwise, is_node
 from probjax.moments._core.random import Random, UnsupportedError, combine, covariance, mean_of
+from probjax.moments._rules.expectations import hermite
 from probjax.moments._rules.extrema import extremum_of
 from probjax.moments._rules.members import of_several
 from probjax.moments._rules.piecewise import Piecewise
-from probjax.moments._rules.quadrature import hermite
 from probjax.moments._rules.sigma_points import offset
 from probjax.moments._rules.unary import Law, fit, fit_node, law_of
 
@@ -86,11 +86,8 @@ def curve_of_product(node: Node, resolve: Resolve) -> Random | None:
     """A curve of a product, or of a sum of two positive values, which are far from normal."""
     root = node.root
     is_skewed = root.positive if root.is_affine else root.op in ("mul", "div", "select_n")
-    return (
-        _of_two(node, resolve)
-        if node.curved and is_skewed and root.pair and not root.coupled
-        else None
-    )
+    applies = node.curved and is_skewed and root.pair and not root.coupled
+    return _of_two(node, resolve) if applies else None
 
 
 def product(a: Random, b: Random) -> Random:

@@ -86,9 +86,8 @@ class _Body:
         """From cotangents of the packed results to those of the packed arguments."""
         args, results = self.run(packed)
         results = [x for x, uncertain in zip(results, self.uncertain, strict=True) if uncertain]
-        return Tape([_as_random(x, self.context) for x in results], _randoms(args)).pull(
-            cotangents, width
-        )
+        tape = Tape([_as_random(x, self.context) for x in results], _randoms(args))
+        return tape.pull(cotangents, width)
 
     def pack_carry(self, consts: list[Any], carry: list[Any], others: list[Any]) -> list[Any]:
         """``carry``, packed wherever some step makes it uncertain."""

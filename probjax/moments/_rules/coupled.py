@@ -123,9 +123,8 @@ def _push(
         mu, var = mu * stretch, var * stretch**2
 
     def at(z: Array) -> Array:
-        value, tangent = f.tangents([mu + offset(mu, safe_sqrt(var), z, lognormal), *operands], d)[
-            -1
-        ]
+        x = mu + offset(mu, safe_sqrt(var), z, lognormal)
+        value, tangent = f.tangents([x, *operands], d)[-1]
         return jnp.zeros(value.shape, d.dtype) if tangent is None else tangent
 
     return average(at, sigma_points(_POINTS, row, mu.dtype))
@@ -139,7 +138,7 @@ def entry(node: Node) -> Node:
         hides_curve = latest.root.op in ops.LAYOUTS and latest.root.has_curve
         if len(frontier) == 1 and has_reduced and not (latest.coupled or hides_curve):
             return latest.root
-        has_reduced |= latest.op in ops.REDUCTIONS or latest.op in ops.ALONG
+        has_reduced |= latest.op in ops.AXIS_MIXING
         frontier = (frontier - {latest}) | set(latest.parents)
 
 

@@ -13,7 +13,7 @@ from jax import Array, lax
 from probjax.distributions import safe_sqrt
 from probjax.moments._core.nodes import Formula, Node, Resolve, is_node
 from probjax.moments._core.random import Random, combine, covariance, mean_of
-from probjax.moments._rules.closed_forms import hinge
+from probjax.moments._rules.expectations import hinge
 from probjax.moments._rules.members import (
     contrast_variance,
     of_members,

@@ -35,9 +35,8 @@ def weighted(mu: Array, members: Random, slopes: Array, noise: Array) -> Random:
 def of_several(node: Node, inputs: Sequence[Node], resolve: Resolve) -> Random:
     """An elementwise function of any number of values."""
     formula, operands = Formula.of(node, inputs)
-    return of_members(
-        _of_each_member, formula, stacked([*map(resolve, inputs)], node.shape), operands
-    )
+    members = stacked([*map(resolve, inputs)], node.shape)
+    return of_members(_of_each_member, formula, members, operands)
 
 
 def _of_each_member(formula: Formula, members: Array, operands: Sequence[Any]) -> Array:

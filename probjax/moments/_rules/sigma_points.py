@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from probjax._checks import Shape
 from probjax.distributions import safe_divide, safe_sqrt
-from probjax.moments._core.random import MAX_RANK
+from probjax.moments._core.random import MAX_RANK, Map
 
 _MAX_COLUMNS = 1024
 
@@ -57,6 +57,11 @@ def offset(mu: Array, scale: Array, z: Array, lognormal: bool) -> Array:
         return scale * z
     log_var = jnp.log1p(safe_divide(scale, mu) ** 2)
     return mu * jnp.expm1(jnp.maximum(safe_sqrt(log_var) * z - log_var / 2, -12))  # Not quite 0.
+
+
+def expectation_by_sigma_points(f: Map, mu: Array, scale: Array, event_shape: Shape) -> Array:
+    """The mean of ``f``, a function of whole events, for independent normal elements."""
+    return average(lambda z: f(mu + scale * z), sigma_points(64, event_shape, mu.dtype))
 
 
 def average(f: Callable[[Array], Any], points: Array, at_a_time: int = 16) -> Any:

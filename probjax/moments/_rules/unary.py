@@ -12,10 +12,9 @@ from probjax.distributions import safe_divide, safe_sqrt
 from probjax.moments._core import ops
 from probjax.moments._core.nodes import Formula, Node, Resolve, between, elementwise
 from probjax.moments._core.random import Random, combine, source
-from probjax.moments._rules import closed_forms as closed
-from probjax.moments._rules.closed_forms import Fit
+from probjax.moments._rules import expectations
+from probjax.moments._rules.expectations import FINE, FINEST, GENTLE, Fit, Panels, regress
 from probjax.moments._rules.piecewise import Piecewise
-from probjax.moments._rules.quadrature import FINE, FINEST, GENTLE, Panels, regress
 
 Law: TypeAlias = Literal["normal", "lognormal", "bernoulli"]
 
@@ -113,11 +112,11 @@ def _closed_form(pieces: Piecewise, mu: Array, var: Array, operands: Sequence[An
     u, gain = formula.tangents([mu, *operands], jnp.ones_like(mu))[last.args[0]]
     var = gain**2 * var
     if exponent:
-        result = closed.power(u, var, exponent)
+        result = expectations.power(u, var, exponent)
     elif last.op == "exp":
-        result = closed.exp(u, var)
+        result = expectations.exp(u, var)
     else:
-        result = closed.wave(last(u), jnp.cos(u) if last.op == "sin" else -jnp.sin(u), var)
+        result = expectations.wave(last(u), jnp.cos(u) if last.op == "sin" else -jnp.sin(u), var)
     return result._replace(slope=result.slope * gain)
 
 
@@ -133,7 +132,7 @@ def _two_lines(pieces: Piecewise, mu: Array, var: Array, operands: Sequence[Any]
     above = gap >= 0 if op in ("ge", "lt") else gap > 0
     bend = safe_divide(high_slope - low_slope, gain)
     jump = high - low - bend * gap if op in ops.COMPARISONS else None
-    extra = closed.hinge(gap, gain**2 * var, above, bend, jump)
+    extra = expectations.hinge(gap, gain**2 * var, above, bend, jump)
     mean = jnp.where(above, high, low) + extra.mean
     return Fit(mean, jnp.where(above, high_slope, low_slope) + gain * extra.slope, extra.noise)
 

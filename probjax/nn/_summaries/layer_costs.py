@@ -31,15 +31,27 @@ from probjax.nn._network.state import is_module, variables_of
 Place: TypeAlias = tuple[tuple[str, int], ...]
 
 
-@dataclasses.dataclass
-class Call:
-    """What is seen of a layer when it is called."""
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """One call of a layer. Its figures include those of the layers inside it.
+
+    Attributes:
+        name: Its path in the model.
+        kind: The name of its class or function.
+        depth: 0 for the model, 1 for its layers, and so on.
+        inputs: The shapes of the arrays among its arguments.
+        outputs: The same for its output.
+        parameters: The numbers that train, of which a random weight has two.
+        flops: For a ``"sample"``, a ``"mean"`` and a ``"moments"`` pass; ``None`` if unknown.
+    """
 
     name: str
     kind: str
+    depth: int
+    inputs: tuple[tuple[Size, ...], ...]
+    outputs: tuple[tuple[Size, ...], ...]
     parameters: int
-    inputs: tuple[tuple[Size, ...], ...] = ()
-    outputs: tuple[tuple[Size, ...], ...] = ()
+    flops: dict[str, Size | None]
 
 
 class Probe:
@@ -47,7 +59,7 @@ class Probe:
 
     def __init__(self, model: nnx.Module, unknowns: Unknowns, marked: bool = True) -> None:
         self.unknowns = unknowns
-        self.calls: dict[Place, Call] = {}
+        self.calls: dict[Place, Row] = {}
         self._marks: dict[str, Place] = {}
         self._starts: set[str] = set()
         self._open: list[tuple[Place, collections.Counter[str]]] = []
@@ -84,7 +96,8 @@ class Probe:
         modules = dict(nnx.iter_modules(model))
         for own, module in modules.items():
             name = (*path, *_label(own, modules))
-            call = Call("/".join(name), type(module).__name__, _parameter_count(module, random))
+            count = _parameter_count(module, random)
+            row = Row("/".join(name), type(module).__name__, 0, (), (), count, {})
             if isinstance(module, Bayesian):
                 self._instrument_inside(module, name)
             elif isinstance(module, StochasticSequential | nnx.Sequential):
@@ -92,11 +105,13 @@ class Probe:
                     if not isinstance(layer, nnx.Module):
                         label = "/".join((*path, *_label((*own, "layers", i), modules)))
                         kind = getattr(layer, "__name__", type(layer).__name__)
-                        module.layers[i] = self._reporting(layer, Call(label, kind, 0))
+                        module.layers[i] = self._reporting(
+                            layer, Row(label, kind, 0, (), (), 0, {})
+                        )
             # A wrapper stands for the module that it wraps, and for what it does to the weights.
             is_listed = not isinstance(modules.get(own[:-1]), Wrapper) if own else is_row
             if is_listed and callable(module):
-                _override_call(module, self._reporting(type(module).__call__, call, is_method=True))
+                _override_call(module, self._reporting(type(module).__call__, row, is_method=True))
 
     def _instrument_inside(self, block: Bayesian, path: tuple[str, ...]) -> None:
         inner = block.mean_model()
@@ -105,16 +120,17 @@ class Probe:
         self._instrument(inner, path, random, is_row=False)
         block._blueprint = Blueprint.of(inner)
 
-    def _reporting(self, f: Any, call: Call, is_method: bool = False) -> Callable[..., Any]:
+    def _reporting(self, f: Any, row: Row, is_method: bool = False) -> Callable[..., Any]:
         @functools.wraps(f, updated=())
         def reporting(*args: Any, **kwargs: Any) -> Any:
             inputs = args[is_method:], {name: x for name, x in kwargs.items() if name != "key"}
             place: Place = ()
             if self._open:
                 caller, counts = self._open[-1]
-                place = (*caller, (call.name, counts[call.name]))
-                counts[call.name] += 1
-            seen = self.calls[place] = dataclasses.replace(call, inputs=self._shapes(inputs))
+                place = (*caller, (row.name, counts[row.name]))
+                counts[row.name] += 1
+            seen = dataclasses.replace(row, depth=len(place), inputs=self._shapes(inputs))
+            self.calls[place] = seen
             self._starts.add(self._mark(place))
             self._open.append((place, collections.Counter()))
             try:
@@ -123,7 +139,8 @@ class Probe:
                 self._open.pop()
             self._mark(place[:-1])
             is_pair = type(result) is tuple and len(result) == 2 and isinstance(result[1], Mapping)
-            seen.outputs = self._shapes(result[0] if is_pair and "key" in kwargs else result)
+            outputs = self._shapes(result[0] if is_pair and "key" in kwargs else result)
+            self.calls[place] = dataclasses.replace(seen, outputs=outputs)
             return result
 
         return reporting

@@ -18,32 +18,9 @@ from probjax.nn._layers.example import as_example
 from probjax.nn._layers.wrapper import check_module
 from probjax.nn._network.collect import call_layer
 from probjax.nn._network.signature import spread
-from probjax.nn._summaries.layer_costs import Call, Probe
+from probjax.nn._summaries.layer_costs import Probe, Row
 
 _PASSES = ("sample", "mean", "moments")
-
-
-@dataclasses.dataclass(frozen=True)
-class Row:
-    """One call of a layer. Its figures include those of the layers inside it.
-
-    Attributes:
-        name: Its path in the model.
-        kind: The name of its class or function.
-        depth: 0 for the model, 1 for its layers, and so on.
-        inputs: The shapes of the arrays among its arguments.
-        outputs: The same for its output.
-        parameters: The numbers that train, of which a random weight has two.
-        flops: For a ``"sample"``, a ``"mean"`` and a ``"moments"`` pass; ``None`` if unknown.
-    """
-
-    name: str
-    kind: str
-    depth: int
-    inputs: tuple[tuple[Size, ...], ...]
-    outputs: tuple[tuple[Size, ...], ...]
-    parameters: int
-    flops: dict[str, Size | None]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -114,13 +91,10 @@ def summary(model: nnx.Module, example: Any, *, depth: int | None = None) -> Sum
         plain = Probe(model, probe.unknowns, marked=False)
         return plain.costs(lambda m, x: _moments(m, x, correlated=True), example)[()]
 
-    def row(place: Any, call: Call) -> Row:
-        own = {name: costs[name].get(place) for name in _PASSES}
-        return Row(
-            call.name, call.kind, len(place), call.inputs, call.outputs, call.parameters, own
-        )
-
-    total, *rows = (row(*item) for item in calls.items())
+    total, *rows = (
+        dataclasses.replace(row, flops={name: costs[name].get(place) for name in _PASSES})
+        for place, row in calls.items()
+    )
     listed = tuple(row for row in rows if depth is None or row.depth <= depth)
     return Summary(listed, total, _unless_unsupported(correlated, probe))
 
