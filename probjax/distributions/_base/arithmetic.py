@@ -71,11 +71,6 @@ def expm1_over(t: Array, c: Array) -> Array:
     return jnp.where(near, series, divide(jnp.expm1(c * t), jnp.where(near, 1, c)))
 
 
-def root_expm1(t: Array) -> Array:
-    """``sqrt(exp(t) - 1)``, also where only the square would overflow."""
-    return jnp.exp(t / 2) * jnp.sqrt(-jnp.expm1(-t))
-
-
 def lgamma_curvature(x: Array | float, s: Array) -> Array:
     """``(lgamma(x + 2s) - 2 lgamma(x + s) + lgamma(x)) / s²``, also where ``x + s`` rounds."""
     middle = x + s

@@ -36,15 +36,13 @@ class GeneralizedPareto(ExtremeValueBase, HazardBase):
         return jnp.where(c < 1, self.loc + self.scale / jnp.where(c < 1, 1 - c, 1), jnp.inf)
 
     def _variance(self) -> Array:
-        c = jnp.where(self.concentration < 0.5, self.concentration, 0)
-        return jnp.where(
-            self.concentration < 0.5, (self.scale / (1 - c)) ** 2 / (1 - 2 * c), jnp.inf
-        )
+        finite = self.concentration < 0.5
+        c = jnp.where(finite, self.concentration, 0)
+        return jnp.where(finite, (self.scale / (1 - c)) ** 2 / (1 - 2 * c), jnp.inf)
 
     def _mode(self) -> Array:
-        return self.loc - self.scale / jnp.where(
-            self.concentration < -1, self.concentration, jnp.inf
-        )
+        c = self.concentration
+        return self.loc - self.scale / jnp.where(c < -1, c, jnp.inf)
 
     def _entropy(self) -> Array:
         return jnp.log(self.scale) + self.concentration + 1

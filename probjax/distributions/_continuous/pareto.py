@@ -18,9 +18,8 @@ class Pareto(HazardBase):
         return greater_than_eq(self.scale)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
-        return variates.scaled_exp(
-            self.scale, variates.exponential(key, shape, self.dtype) / self.alpha
-        )
+        hazard = variates.exponential(key, shape, self.dtype)
+        return variates.scaled_exp(self.scale, hazard / self.alpha)
 
     def _log_prob(self, x: Array) -> Array:
         return special.log_ratio(self.alpha, x) - self.alpha * special.log_ratio(x, self.scale)

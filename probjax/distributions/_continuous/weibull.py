@@ -5,7 +5,7 @@ from jax import Array
 from probjax import special
 from probjax.constraints import nonnegative, positive
 from probjax.distributions._base import Param, Shape, divide, param, variates
-from probjax.distributions._base.arithmetic import lgamma_curvature, root_expm1, safe_exp
+from probjax.distributions._base.arithmetic import lgamma_curvature, safe_exp
 from probjax.distributions._continuous.hazard import HazardBase
 
 
@@ -44,7 +44,8 @@ class Weibull(HazardBase):
 
     def _stddev(self) -> Array:
         s = 1 / self.concentration
-        return self._mean() * root_expm1(s**2 * lgamma_curvature(1.0, s))
+        mean, t = self._mean(), s**2 * lgamma_curvature(1.0, s)
+        return mean * (jnp.exp(t / 2) * jnp.sqrt(-jnp.expm1(-t)))  # exp(t) - 1 may overflow.
 
     def _mode(self) -> Array:
         k = jnp.where(self.concentration > 1, self.concentration, 2)

@@ -30,10 +30,7 @@ class Deterministic(Centered):
     def _log_sf(self, x: Array) -> Array:
         return jnp.full_like(x, -jnp.inf)
 
-    def _icdf(self, p: Array) -> Array:
-        return self.loc
-
-    def _isf(self, p: Array) -> Array:
+    def _invert_tail(self, p: Array, *, upper: bool) -> Array:
         return self.loc
 
     def _variance(self) -> Array:

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax.distributions._base import ClassProbs, safe_multiply
-from probjax.distributions._base.arithmetic import gauss_legendre, not_below_zero, relative_entropy
+from probjax.distributions._base.arithmetic import gauss_legendre, not_below_zero
 from probjax.distributions._combinators.independent import Independent
 from probjax.distributions._continuous import standard_gamma
 from probjax.distributions._continuous.normal import Normal
@@ -23,26 +22,13 @@ from probjax.distributions._multivariate.inverse_wishart import InverseWishart
 from probjax.distributions._multivariate.lkj_cholesky import LKJCholesky
 from probjax.distributions._multivariate.matrices import matmul, sum_of_squares
 from probjax.distributions._multivariate.matrix_normal import MatrixNormal
-from probjax.distributions._multivariate.multinomial import Multinomial
 from probjax.distributions._multivariate.normal import MultivariateNormal, MultivariateNormalBase
 from probjax.distributions._multivariate.normal_diag import MultivariateNormalDiag
 from probjax.distributions._multivariate.normal_low_rank import LowRankMultivariateNormal
-from probjax.distributions._multivariate.one_hot_categorical import OneHotCategorical
 from probjax.distributions._multivariate.wishart import Wishart, WishartBase
 from probjax.special import solve_lower
 
 _Sparse = LowRankMultivariateNormal | MultivariateNormalDiag
-
-
-@register_kl(OneHotCategorical, OneHotCategorical)
-def _one_hot_one_hot(p: ClassProbs, q: ClassProbs) -> Array:
-    return relative_entropy(p.probs, p.logits, q.probs, q.logits).sum(-1)
-
-
-@register_kl(Multinomial, Multinomial)
-def _multinomial_multinomial(p: Multinomial, q: Multinomial) -> Array:
-    kl = safe_multiply(p.total_count, _one_hot_one_hot(p, q))
-    return jnp.where(p.total_count == q.total_count, kl, jnp.inf)
 
 
 def _between_dirichlets(a: Array, c: Array) -> Array:

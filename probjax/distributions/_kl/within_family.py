@@ -8,7 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax.distributions._base import BinaryProbs, ExponentialFamily, divide, safe_multiply
+from probjax.distributions._base import (
+    BinaryProbs,
+    ClassProbs,
+    ExponentialFamily,
+    divide,
+    safe_multiply,
+)
 from probjax.distributions._base.arithmetic import (
     log1p_square,
     not_below_zero,
@@ -45,6 +51,8 @@ from probjax.distributions._discrete.ordered_logistic import OrderedLogistic
 from probjax.distributions._discrete.poisson import Poisson
 from probjax.distributions._discrete.summation import Summed
 from probjax.distributions._kl.registry import kl_divergence, no_rule, register_kl
+from probjax.distributions._multivariate.multinomial import Multinomial
+from probjax.distributions._multivariate.one_hot_categorical import OneHotCategorical
 
 
 @register_kl(Normal, Normal)
@@ -231,13 +239,20 @@ def _geometric_geometric(p: Geometric, q: Geometric) -> Array:
 
 
 @register_kl(Categorical, Categorical)
-def _categorical_categorical(p: Categorical, q: Categorical) -> Array:
+@register_kl(OneHotCategorical, OneHotCategorical)
+def _categorical_categorical(p: ClassProbs, q: ClassProbs) -> Array:
     if p.num_classes != q.num_classes:
         raise ValueError(
             "kl_divergence: p and q must have the same number of classes, "
             f"got {p.num_classes} and {q.num_classes}"
         )
     return relative_entropy(p.probs, p.logits, q.probs, q.logits).sum(-1)
+
+
+@register_kl(Multinomial, Multinomial)
+def _multinomial_multinomial(p: Multinomial, q: Multinomial) -> Array:
+    kl = safe_multiply(p.total_count, _categorical_categorical(p, q))
+    return jnp.where(p.total_count == q.total_count, kl, jnp.inf)
 
 
 @register_kl(Poisson, Poisson)

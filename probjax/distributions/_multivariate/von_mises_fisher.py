@@ -1,6 +1,5 @@
 import functools
 import math
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -103,15 +102,13 @@ def mean_cosine(n: int, kappa: Array) -> Array:
 
 def mean_versine(n: int, kappa: Array) -> Array:
     """``1 - mean_cosine``, accurate as it tends to 0."""
-    return jnp.where(kappa < n, 1 - mean_cosine(n, kappa), _slope(log_peak, n, kappa))
+    return jnp.where(
+        kappa < n, 1 - mean_cosine(n, kappa), special.derivative(log_peak, 1)(n, kappa)
+    )
 
 
 def cosine_variance(n: int, kappa: Array) -> Array:
-    return _slope(mean_cosine, n, kappa)
-
-
-def _slope(f: Callable[[int, Array], Array], n: int, kappa: Array) -> Array:
-    return jax.jvp(functools.partial(f, n), (kappa,), (jnp.ones_like(kappa),))[1]
+    return special.derivative(mean_cosine, 1)(n, kappa)
 
 
 def _reach(n: int, kappa: Array) -> Array:
