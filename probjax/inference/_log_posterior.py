@@ -10,7 +10,7 @@ from jax import Array
 
 from probjax._targets import match_targets
 from probjax.data import as_arrays, unpack
-from probjax.losses import for_each_row, is_kl, is_per_dataset
+from probjax.losses import base_name, for_each_row, is_kl, is_per_dataset
 from probjax.nn import (
     Bayesian,
     Ensemble,
@@ -94,7 +94,7 @@ class LogPosterior:
                 )
             if not is_per_dataset(name):
                 total -= len(self._y) * for_each_row(loss, len(self._y)).mean()
-            elif name.rpartition("/")[2] != "weight_kl":
+            elif base_name(name) != "weight_kl":
                 total -= loss
         return total
 

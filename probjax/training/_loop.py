@@ -59,7 +59,8 @@ class Loop:
         for block in source.blocks(position, self.checkpoint_or_stop):
             position.full_rows, done = max(position.full_rows, block.rows), 0
             while done < block.count:
-                self.checkpoint_or_stop()  # Before a step: after an epoch's last, its validation is yet to come.
+                # Before a step: after an epoch's last, its validation is yet to come.
+                self.checkpoint_or_stop()
                 most = self.checkpoints.steps_until_due(runner.step) if self.checkpoints else None
                 metrics = runner.advance(block, done, block.rows / position.full_rows, most)
                 done += len(metrics["loss"])

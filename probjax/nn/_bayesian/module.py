@@ -200,7 +200,9 @@ class Bayesian(nnx.Module):
         return None if samples is None else _Draws(self, samples)
 
     def __repr__(self) -> str:
-        count = sum(map(jnp.size, jax.eval_shape(self.weight_posterior.mean).values()))
+        count = sum(
+            w.size for w in jax.eval_shape(lambda q: q.mean(), self.weight_posterior).values()
+        )
         return f"Bayesian({self._blueprint.name}, {count:,} random weights)"
 
     __str__ = __repr__

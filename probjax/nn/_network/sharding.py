@@ -79,8 +79,8 @@ def _mesh_in_use(model: Any, data: Any) -> Mesh | None:
         return None
     if not jax.sharding.get_abstract_mesh().empty:
         return jax.sharding.get_mesh()
-    shardings: list[Any] = [x.sharding for x in leaves if isinstance(x, Array)]
-    shardings += [getattr(x, "_device", None) for x in leaves]  # That of a Loader.
+    # A `Loader` keeps its sharding in `_device`.
+    shardings = (getattr(x, "sharding" if isinstance(x, Array) else "_device", ()) for x in leaves)
     meshes = (s.mesh for s in shardings if isinstance(s, NamedSharding))
     return next((mesh for mesh in meshes if isinstance(mesh, Mesh)), None)
 
