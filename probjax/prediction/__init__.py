@@ -8,7 +8,6 @@ from probjax.prediction._forward import (
     check_model,
     run_model,
 )
-from probjax.prediction._output_points import output_points
 from probjax.prediction._pooling import Prediction
 from probjax.prediction._predict import predict
 from probjax.prediction._temperature import fit_temperature

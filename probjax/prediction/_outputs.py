@@ -14,9 +14,8 @@ from jax.sharding import Mesh
 from probjax._checks import as_key, check_choice, check_count
 from probjax._devices import Placement, map_draws, map_rows
 from probjax.data import count_rows
-from probjax.nn import holds_members, members_of, place, takes_key, variables_of
+from probjax.nn import holds_members, members_of, output_points, place, takes_key, variables_of
 from probjax.prediction._forward import check_model, run_model
-from probjax.prediction._output_points import output_points
 
 # At which the likelihood is averaged over the moments of the output of a model, and of a member.
 _POINTS, _MEMBER_POINTS = 256, 64

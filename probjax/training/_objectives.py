@@ -16,14 +16,8 @@ from probjax.constraints import nonnegative
 from probjax.data import unpack
 from probjax.distributions import Bernoulli, Categorical, require
 from probjax.losses import Losses, for_each_row, is_kl, per_example
-from probjax.nn import map_over_keys, mean_over_members, members_of
-from probjax.prediction import (
-    Likelihood,
-    apply_likelihood,
-    check_likelihood,
-    output_points,
-    run_model,
-)
+from probjax.nn import map_over_keys, mean_over_members, members_of, output_points
+from probjax.prediction import Likelihood, apply_likelihood, check_likelihood, run_model
 
 _POINTS = 64  # At which the likelihood is averaged over the moments of the output.
 

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jax import Array
@@ -12,6 +13,7 @@ from probjax.losses import Losses, is_per_dataset
 from probjax.moments import MuVar, OutputOptions, batch_moments
 from probjax.nn._bayesian.fixed_draws import weight_factors
 from probjax.nn._network.collect import call_layer
+from probjax.nn._network.signature import spread
 from probjax.nn._network.state import seeded, track_updates, write
 
 
@@ -24,16 +26,14 @@ def model_moments(
     return _propagate(model, args, kwargs, OutputOptions(bool(correlated), bool(covariance)))
 
 
-def model_points(
-    model: nnx.Module, args: Any, correlated: bool | None, count: int
-) -> tuple[Any, Losses]:
-    """The output at ``count`` or so sigma points, on a new last axis, and the expected losses."""
-    return _propagate(model, args, {}, OutputOptions(correlated, num_points=count))
+def output_points(model: Any, x: Any, correlated: bool | None, count: int) -> tuple[Any, Losses]:
+    """Stand-ins for draws of the output: ``count`` or so sigma points. And the expected losses."""
+    options = OutputOptions(correlated, num_points=count)
+    output, losses = _propagate(model, spread(model, x), {}, options)
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, -1, 0), output), losses
 
 
-def _propagate(
-    model: nnx.Module, args: Any, kwargs: Any, options: OutputOptions
-) -> tuple[Any, Losses]:
+def _propagate(model: Any, args: Any, kwargs: Any, options: OutputOptions) -> tuple[Any, Losses]:
     leaves, structure = jax.tree.flatten((args, kwargs), lambda x: isinstance(x, MuVar))
     count = len(jax.tree.leaves(args, lambda x: isinstance(x, MuVar)))
     arrays = {i: x for i, x in enumerate(leaves) if isinstance(x, Array | np.ndarray | MuVar)}
