@@ -28,6 +28,18 @@ def test_every_public_function_and_class_is_documented(module):
     assert [name for name, value in values.items() if callable(value) and not value.__doc__] == []
 
 
+@pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
+def test_every_public_function_documents_its_arguments_and_result(module):
+    missing = []
+    for name in module.__all__:
+        if inspect.isfunction(f := inspect.unwrap(getattr(module, name))):
+            signature, text = inspect.signature(f), getattr(module, name).__doc__
+            missing += [f"{name}: Args"] * (bool(signature.parameters) and "Args:" not in text)
+            returns = signature.return_annotation is not None
+            missing += [f"{name}: Returns"] * (returns and "Returns:" not in text)
+    assert missing == []
+
+
 def test_an_unknown_name_is_an_attribute_error():
     with pytest.raises(AttributeError, match="no attribute 'nothing'"):
         _ = pj.nothing
