@@ -148,8 +148,7 @@ def reliability(
     bin's size. For other targets, it is the coverage of ``num_bins`` central intervals.
 
     Args:
-        distribution: The prediction.
-        y: The targets.
+        distribution, y: The prediction and the targets.
         num_bins: Of equal width between 0 and 1. Empty ones are left out.
         ax: Where to draw.
         style: For ``Axes.plot``.
@@ -186,8 +185,7 @@ def risk_coverage(
     """Plots the risk-coverage curve of selective prediction: ``metrics.risk_coverage``.
 
     Args:
-        distribution: The prediction.
-        y: The targets.
+        distribution, y: The prediction and the targets.
         uncertainty: One for each target, such as ``p.epistemic``. By default the prediction's own.
         ax: Where to draw.
         style: For ``Axes.plot``.

@@ -86,8 +86,10 @@ def _load(
     folder = next((place for place in places if idx_files(place)), places[0])
     present = idx_files(folder)
     missing = [name for name in FILES if name not in present]
+    checksums = dict(zip(FILES, dataset.sha256, strict=True))
     # An interrupted download is resumed, but a user's own files are not mixed with published ones.
-    if present and not (download and _are_published(present, dataset)):
+    published = (idx_sha256(read_idx(path)) == checksums[name] for name, path in present.items())
+    if present and not (download and all(published)):
         raise FileNotFoundError(
             f"{folder} holds only part of {dataset.title}: it lacks {', '.join(missing)}. "
             "Add what it lacks, or pass an empty folder as root to download to."
@@ -99,9 +101,8 @@ def _load(
         )
     mirrors = dataset.mirrors if mirror is None else [mirror]
     for name in missing:
-        sha256 = dataset.sha256[FILES.index(name)]
         try:
-            download_idx(folder / f"{name}.gz", mirrors, sha256=sha256, progress=progress)
+            download_idx(folder / f"{name}.gz", mirrors, sha256=checksums[name], progress=progress)
         except OSError as error:
             raise OSError(
                 f"could not download {name}.gz of {dataset.title} to {folder} ({error}). Try "
@@ -109,10 +110,3 @@ def _load(
                 "yourself."
             ) from None
     return read_splits(folder, dataset)
-
-
-def _are_published(files: dict[str, Path], dataset: Dataset) -> bool:
-    return all(
-        idx_sha256(read_idx(path)) == dataset.sha256[FILES.index(name)]
-        for name, path in files.items()
-    )

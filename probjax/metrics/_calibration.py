@@ -55,9 +55,7 @@ def calibration_error(
     0.4
 
     Args:
-        distribution: The prediction.
-        y: The labels.
-        num_bins: Of equal width between 0 and 1.
+        distribution, y, num_bins: As in ``calibration_curve``.
 
     Returns:
         The mean gap between confidence and accuracy in ``calibration_curve``, weighted by bin size.
@@ -86,8 +84,7 @@ def interval_width(distribution: Distribution, *, level: float = 0.95) -> Array:
     """The mean prediction interval width (MPIW), a measure of sharpness.
 
     Args:
-        distribution: A batch of univariate ones, an ``Independent`` of them, or a mixture of those.
-        level: The probability of the central interval. Between 0 and 1.
+        distribution, level: As in ``interval_coverage``.
 
     Returns:
         A scalar, in the targets' units.

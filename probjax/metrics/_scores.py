@@ -54,8 +54,7 @@ def brier_score(distribution: Categorical | Bernoulli, y: ArrayLike) -> Array:
     """The Brier score (Brier 1950): the mean squared error of the predicted probabilities.
 
     Args:
-        distribution: The prediction.
-        y: The labels, from 0, and not one-hot.
+        distribution, y: As in ``accuracy``.
 
     Returns:
         A scalar. As in scikit-learn, it is summed over the classes of a ``Categorical``, and is at

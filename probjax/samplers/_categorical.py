@@ -1,6 +1,5 @@
 """Categorical draws, by inverting a table if it is reused, and else by an exponential race."""
 
-import functools
 import math
 
 import jax
@@ -34,7 +33,7 @@ def categorical(key: Array, logits: ArrayLike, shape: ShapeLike | None = None) -
     return _categorical(as_seed(key, "categorical"), logits, shape)
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@jax.jit(static_argnums=2)
 def _categorical(seed: Array, logits: Array, shape: Shape) -> Array:
     # The barrier keeps constant logits from being folded, which rounds differently.
     logits = lax.optimization_barrier(widen(lax.stop_gradient(logits)))

@@ -4,7 +4,6 @@ A mean below 10 is inverted. A larger one goes through transformed rejection, fr
 "The generation of binomial random variates", whose hat also covers the Poisson limit.
 """
 
-import functools
 import math
 from collections.abc import Callable
 
@@ -51,10 +50,9 @@ def binomial(
     """Samples a binomial distribution, by inversion or transformed rejection (Hörmann 1993).
 
     Args:
-        key: A PRNG key.
+        key, shape: As in `poisson`.
         total_count: Whole, in ``[0, 2**31)``. Above ``2**24`` pass an integer: float32 rounds it.
         probs: The probability of a success.
-        shape: That of the result. By default the parameters' own.
         complement: ``1 - probs``, if it is known more accurately than by that subtraction.
 
     Returns:
@@ -78,8 +76,7 @@ def multinomial(
     1000000001
 
     Args:
-        key: A PRNG key.
-        total_count: As in `binomial`.
+        key, total_count: As in `binomial`.
         probs: Of shape ``(..., classes)``. It is divided by its sum.
         shape: That of the result, less its last axis.
 
@@ -103,12 +100,12 @@ def _as_count(total_count: ArrayLike, caller: str) -> Array:
     return jnp.where((n == jnp.floor(n)) & (n >= 0) & (n < 2.0**31), n, -1).astype(jnp.int32)
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@jax.jit(static_argnums=2)
 def _poisson(seed: Array, rate: Array, shape: Shape) -> Array:
     return first_accepted(_propose_poisson, seed, shape, widen(lax.stop_gradient(rate)))
 
 
-@functools.partial(jax.jit, static_argnums=4)
+@jax.jit(static_argnums=4)
 def _binomial(seed: Array, n: Array, p: Array, q: Array | None, shape: Shape) -> Array:
     p = widen(p)
     p, q = lax.stop_gradient((p, 1 - p if q is None else widen(q)))
@@ -119,7 +116,7 @@ def _binomial(seed: Array, n: Array, p: Array, q: Array | None, shape: Shape) ->
     return jnp.where((p > q) & (rare >= 0), n - rare, rare)
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@jax.jit(static_argnums=3)
 def _multinomial(seed: Array, n: Array, p: Array, shape: Shape) -> Array:
     p = jnp.moveaxis(widen(lax.stop_gradient(p)), -1, 0)
     onwards = lax.cumsum(p, reverse=True)

@@ -4,7 +4,6 @@ All start from ``log(x / scale)`` with ``scale = max(concentration, 1)``. That n
 at a small concentration, as ``x`` does, nor blurs the narrow peak of a large one, as ``log(x)``.
 """
 
-import functools
 import math
 
 import jax
@@ -12,14 +11,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from probjax import special
 from probjax._checks import Shape, widen
 from probjax.samplers import _reproducible
 from probjax.samplers._arguments import ShapeLike, as_classes, as_real, result_shape
 from probjax.samplers._gamma_slope import log_slope
 from probjax.samplers._noise import Noise, as_seed
 from probjax.samplers._rejection import first_accepted, rejected
-from probjax.special import log_quotient, with_partials, zero_partial
+from probjax.special import log1pmx, log_quotient, with_partials, zero_partial
 
 
 def gamma(key: Array, concentration: ArrayLike, shape: ShapeLike | None = None) -> Array:
@@ -60,9 +58,8 @@ def beta(
     """Samples a beta distribution, as a ratio of `gamma` draws.
 
     Args:
-        key: A PRNG key.
+        key, shape: As in `gamma`.
         concentration1, concentration0: Positive: SciPy's ``a`` and ``b``.
-        shape: That of the result. By default the parameters' own.
 
     Returns:
         Draws that are differentiable in both parameters. They may round to 0 or 1.
@@ -89,19 +86,19 @@ def dirichlet(key: Array, concentration: ArrayLike, shape: ShapeLike | None = No
     return _dirichlet(as_seed(key, "dirichlet"), a, shape)
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@jax.jit(static_argnums=2)
 def _gamma(seed: Array, a: Array, shape: Shape) -> Array:
     scale, log_ratio = scaled_log_gamma(seed, a, shape)
     return (scale * _reproducible.exp(log_ratio)).astype(a.dtype)
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@jax.jit(static_argnums=2)
 def _log_gamma(seed: Array, a: Array, shape: Shape) -> Array:
     scale, log_ratio = scaled_log_gamma(seed, a, shape)
     return (jnp.log(scale) + log_ratio).astype(a.dtype)
 
 
-@functools.partial(jax.jit, static_argnums=3)
+@jax.jit(static_argnums=3)
 def _beta(seed: Array, a: Array, b: Array, shape: Shape) -> Array:
     both = jnp.stack(jnp.broadcast_arrays(a, b))
     both = jnp.expand_dims(both, range(1, 2 + len(shape) - both.ndim))
@@ -110,7 +107,7 @@ def _beta(seed: Array, a: Array, b: Array, shape: Shape) -> Array:
     return _reproducible.sigmoid(logit).astype(both.dtype)
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@jax.jit(static_argnums=2)
 def _dirichlet(seed: Array, a: Array, shape: Shape) -> Array:
     scale, log_ratio = scaled_log_gamma(seed, a, (*shape, a.shape[-1]))
     weights = scale * jnp.exp(log_ratio - lax.stop_gradient(log_ratio).max(-1, keepdims=True))
@@ -140,7 +137,7 @@ def _propose(noise: Noise, a: Array) -> Array:
     small, largest = a < 1, jnp.finfo(a.dtype).max
     d = jnp.where(small, a + 2 / 3, jnp.minimum(a, largest) - 1 / 3)
     t = lax.erf_inv(centred) * (math.sqrt(2) / 3 / jnp.sqrt(d))  # The proposal is d (1 + t)**3.
-    curve = special.log1pmx(t)
+    curve = log1pmx(t)
     # The paper's test, less the terms of order d and sqrt(d), which cancel.
     margin = 3 * (d * (curve + t * t * (1 / 2 - t / 3))) - jnp.log(u)
     # Gamma(a) is Gamma(a + 1) times exp(-E / a), with E exponential. An accepted margin is such

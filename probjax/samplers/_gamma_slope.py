@@ -13,8 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from probjax import special
-from probjax.special import float_bits
+from probjax.special import expm1mx, float_bits, log_minus_digamma
 
 # By the width of the float.
 _SERIES_TERMS = {32: 14, 64: 26}
@@ -26,8 +25,8 @@ def log_slope(a: Array, scale: Array, log_ratio: Array) -> Array:
     """``d log(x) / da`` at ``x = scale exp(log_ratio)``."""
     x = scale * jnp.exp(log_ratio)
     excess = scale * jnp.expm1(log_ratio) + (scale - a)  # x - a
-    score = log_ratio + (jnp.log(scale / (a + 1)) + special.log_minus_digamma(a + 1))
-    centred = log_ratio + (jnp.log(scale / a) + special.log_minus_digamma(a))
+    score = log_ratio + (jnp.log(scale / (a + 1)) + log_minus_digamma(a + 1))
+    centred = log_ratio + (jnp.log(scale / a) + log_minus_digamma(a))
     slope = jnp.where(
         x < jnp.clip(a, 1.5, 3), _by_series(a, x, score), _by_quadrature(x, excess, centred)
     )
@@ -56,7 +55,7 @@ def _by_quadrature(x: Array, excess: Array, score: Array) -> Array:
 
     def add(total: Array, node_and_weight: Array) -> tuple[Array, None]:
         t = end * node_and_weight[0]
-        height = (score + t) * jnp.exp(-excess * t - x * special.expm1mx(t))
+        height = (score + t) * jnp.exp(-excess * t - x * expm1mx(t))
         return total + node_and_weight[1] * height, None
 
     nodes, weights = np.polynomial.legendre.leggauss(_NODES[float_bits(x)])

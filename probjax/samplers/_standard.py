@@ -1,6 +1,5 @@
 """Standard normal and uniform draws, each a function of one element's noise."""
 
-import functools
 import math
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from probjax._checks import Shape
+from probjax._checks import Shape, wide_dtype
 from probjax.samplers._arguments import ShapeLike, float_dtype, result_shape
 from probjax.samplers._noise import Noise, as_seed, fill
 from probjax.special import float_bits, polynomial
@@ -28,10 +27,10 @@ def normal(key: Array, shape: ShapeLike = (), dtype: DTypeLike = jnp.float32) ->
     return _normal(as_seed(key, name), result_shape(shape, name), float_dtype(dtype, name))
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@jax.jit(static_argnums=(1, 2))
 def _normal(seed: Array, shape: Shape, dtype: DTypeLike) -> Array:
     def draw(noise: Noise) -> Array:
-        angle, u = noise.pair(jnp.promote_types(dtype, jnp.float32))
+        angle, u = noise.pair(wide_dtype(dtype))
         return (jnp.sqrt(-2 * jnp.log(u)) * quarter_sine(angle)).astype(dtype)
 
     return fill(draw, seed, shape)
@@ -48,8 +47,7 @@ def open_uniform(key: Array, shape: ShapeLike = (), dtype: DTypeLike = jnp.float
     """Samples the uniform distribution on the open interval ``(0, 1)``.
 
     Args:
-        key: A PRNG key.
-        shape, dtype: Those of the result.
+        key, shape, dtype: As in `normal`.
 
     Returns:
         Draws on a grid that is symmetric about one half, safe to take a logarithm or quantile of.
@@ -58,7 +56,7 @@ def open_uniform(key: Array, shape: ShapeLike = (), dtype: DTypeLike = jnp.float
     return _open_uniform(as_seed(key, name), result_shape(shape, name), float_dtype(dtype, name))
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@jax.jit(static_argnums=(1, 2))
 def _open_uniform(seed: Array, shape: Shape, dtype: DTypeLike) -> Array:
     digits = jnp.finfo(dtype).nmant + 1
 

@@ -4,8 +4,6 @@ The paper works with the cosine of the angle, which is 1 in float32 at a large c
 works with the tangent of half the angle, in which the wrapped Cauchy proposal is a plain Cauchy.
 """
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -35,7 +33,7 @@ def von_mises(key: Array, concentration: ArrayLike, shape: ShapeLike | None = No
     return _von_mises(as_seed(key, "von_mises"), kappa, shape)
 
 
-@functools.partial(jax.jit, static_argnums=2)
+@jax.jit(static_argnums=2)
 def _von_mises(seed: Array, kappa: Array, shape: Shape) -> Array:
     angle = first_accepted(_propose, seed, shape, widen(lax.stop_gradient(kappa)))
     return angle.astype(kappa.dtype)

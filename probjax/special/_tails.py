@@ -9,6 +9,7 @@ are three regimes, each with a fixed number of terms:
 - a continued fraction everywhere else, where it converges at a rate that large shapes do not slow.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
@@ -156,16 +157,13 @@ def root_partials(
     Where the root is infinite they are 0.
     """
 
-    def in_shape(index: int) -> Callable[..., Array]:
-        def formula(t: Array, *args: Array) -> Array:
-            def log_mass(shape: Array) -> tuple[Array, Tail]:
-                tail = tail_at(*args[:index], shape, *args[index + 1 : shapes], t)
-                return tail.log_mass, tail
+    def in_shape(index: int, t: Array, *args: Array) -> Array:
+        def log_mass(shape: Array) -> tuple[Array, Tail]:
+            tail = tail_at(*args[:index], shape, *args[index + 1 : shapes], t)
+            return tail.log_mass, tail
 
-            _, slope, tail = jax.jvp(log_mass, (args[index],), (jnp.ones_like(t),), has_aux=True)
-            return jnp.where(jnp.isinf(t), 0, jnp.where(tail.upper, slope, -slope) / tail.rate)
-
-        return formula
+        _, slope, tail = jax.jvp(log_mass, (args[index],), (jnp.ones_like(t),), has_aux=True)
+        return jnp.where(jnp.isinf(t), 0, jnp.where(tail.upper, slope, -slope) / tail.rate)
 
     def in_probability(t: Array, *args: Array) -> Array:
         size = jnp.exp(-tail_at(*args[:shapes], t).log_kernel)
@@ -173,7 +171,7 @@ def root_partials(
         size = jnp.where(jnp.isinf(t), 0, jnp.minimum(size, jnp.finfo(t.dtype).max))
         return -size if upper else size
 
-    return [*map(in_shape, range(shapes)), in_probability]
+    return [*(functools.partial(in_shape, index) for index in range(shapes)), in_probability]
 
 
 def chernoff_radius(surprisal: Array, shape: Array) -> Array:

@@ -130,7 +130,7 @@ class _Identity:
         return self._id
 
     def __eq__(self, other: object) -> bool:
-        if self is other or not isinstance(other, _Identity):
-            return self is other
         value = self._reference()
-        return value is not None and value is other._reference()
+        if value is None or not isinstance(other, _Identity):
+            return self is other
+        return value is other._reference()

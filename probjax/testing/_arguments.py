@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeAlias
 
 import jax
@@ -58,7 +58,7 @@ class Call:
         self.caller, self._f = caller, f
         self.inputs = [Argument(f"inputs[{i}]", x) for i, x in enumerate(as_tuple(inputs))]
         if no_grads is not None:
-            self._skip(as_tuple(no_grads))
+            self._skip(no_grads)
         self._held: dict[int, Any] = {}
         _with_modules(f, lambda module: self._held.setdefault(id(module), module))
         held = dict(enumerate(self._held.values()))
@@ -85,13 +85,16 @@ class Call:
 
     def aligned(self, name: str, given: Any, trees: dict[str, Any], what: str) -> Arrays:
         """For each float in ``trees``, its counterpart in ``given``. ``None`` stands for zeros."""
-        if len(entries := as_tuple(given)) != len(trees):
+        pairs = self._one_each(name, given, trees.items(), what)
+        return [x for entry, (at, tree) in pairs for x in self._like(name + at, entry, tree)]
+
+    def _one_each(self, name: str, given: Any, items: Collection[Any], what: str) -> Iterator[Any]:
+        if len(entries := as_tuple(given)) != len(items):
             raise ValueError(
-                f"{self.caller}: {name} must have one entry for each of {len(trees)} {what}, "
+                f"{self.caller}: {name} must have one entry for each of {len(items)} {what}, "
                 f"got {len(entries)}"
             )
-        pairs = zip(entries, trees.items(), strict=True)
-        return [x for entry, (at, tree) in pairs for x in self._like(name + at, entry, tree)]
+        return zip(entries, items, strict=True)
 
     def _like(self, name: str, given: Any, tree: Any) -> Arrays:
         if not _floats(tree):
@@ -115,13 +118,8 @@ class Call:
         copies = dict(zip(self._held, jax.tree.leaves(module, _is_module), strict=True))
         return _with_modules(self._f, lambda original: copies[id(original)])(*inputs)
 
-    def _skip(self, no_grads: Sequence[Any]) -> None:
-        if len(no_grads) != len(self.inputs):
-            raise ValueError(
-                f"{self.caller}: no_grads must have one entry for each of {len(self.inputs)} "
-                f"inputs, got {len(no_grads)}"
-            )
-        for argument, skip in zip(self.inputs, no_grads, strict=True):
+    def _skip(self, no_grads: Any) -> None:
+        for skip, argument in self._one_each("no_grads", no_grads, self.inputs, "inputs"):
             if not isinstance(skip, bool | np.bool_):
                 raise TypeError(f"{self.caller}: no_grads must hold booleans, got {skip!r}")
             if not skip and jax.tree.leaves(argument.tree) and not argument.floats():

@@ -149,9 +149,9 @@ def choose_evaluator(f: Flat, arrays: Arrays, outputs: Arrays, dtype: Any) -> Ev
     """``f`` in ``dtype``; by default in float64 if that gives the same ``outputs``."""
     if dtype is not None:
         return Evaluator(f, arrays, np.dtype(dtype))
-    evaluator = in_double(f, arrays)
-    is_same = evaluator and not evaluator.draws_wide and evaluator.repeats(outputs)
-    return evaluator if evaluator and is_same else Evaluator(f, arrays, None)
+    if (wide := in_double(f, arrays)) and not wide.draws_wide and wide.repeats(outputs):
+        return wide
+    return Evaluator(f, arrays, None)
 
 
 def in_double(f: Flat, arrays: Arrays) -> Evaluator | None:

@@ -126,13 +126,14 @@ def _check_construction(d: Distribution) -> None:
         if d.validate_args is not False:
             with contextlib.suppress(ValueError):
                 build(value * np.nan)
-                assert_that(False, f"a NaN {name} must raise ValueError")
+                raise AssertionError(f"a NaN {name} must raise ValueError")
 
 
 def _evaluate(d: Distribution, x: Array) -> _Results:
     """Every quantity that ``d`` has a formula for."""
     few = x[:_POINTS].astype(d._float_dtype)
     levels = np.linspace(0.02, 0.98, 25).reshape(-1, *[1] * len(d.batch_shape))
+    invalid = jax.tree.map(lambda a: a * jnp.nan if is_float(a) else a, d)
 
     def density_from_cdf() -> Array:
         if d.support.is_discrete:
@@ -154,9 +155,7 @@ def _evaluate(d: Distribution, x: Array) -> _Results:
         "variance": d.variance,
         "entropy": d.entropy,
         "mode": lambda: d.log_prob(d.mode()),
-        "invalid": lambda: jax.tree.map(lambda a: a * jnp.nan if is_float(a) else a, d).log_prob(
-            few
-        ),
+        "invalid": lambda: invalid.log_prob(few),
     }
     results = {}
     for name, formula in formulas.items():
@@ -172,7 +171,7 @@ def _check_samples(x: np.ndarray, results: _Results) -> None:
             ok = (np.abs(draws.mean(0) - expected) <= slack) | ~np.isfinite(expected)
         assert_that(ok.all(), f"{name} is {expected}, but the samples give {draws.mean(0)}")
 
-    log_prob = results["log_prob"]
+    log_prob, share_slack = results["log_prob"], _SIGMAS / 2 / math.sqrt(len(x))
     assert_that(results["inside"].all(), "samples must lie in the support")
     assert_that(np.isfinite(log_prob).all(), "its own samples must have a finite log_prob")
     if "variance" in results and "mean" in results:
@@ -184,15 +183,14 @@ def _check_samples(x: np.ndarray, results: _Results) -> None:
     if "mode" in results:
         assert_that(not (log_prob > results["mode"] + 1e-4).any(), "no sample may beat the mode")
     if "quantiles" in results:
-        slack = _SIGMAS / 2 / math.sqrt(len(x))
         levels, *quantiles = results["quantiles"]
         for name, at in zip(("icdf", "isf"), quantiles, strict=True):
             under, up_to = (x[:, None] < at).mean(0), (x[:, None] <= at).mean(0)
-            ok = (under <= levels + slack) & (up_to >= levels - slack)
+            ok = (under <= levels + share_slack) & (up_to >= levels - share_slack)
             assert_that(ok.all(), f"{name} must give the quantiles of the samples")
     if "tails" in results:
         observed = (x[:, None] <= x[:_POINTS]).mean(0)
-        ok = np.abs(observed - results["tails"][0]) <= _SIGMAS / 2 / math.sqrt(len(x))
+        ok = np.abs(observed - results["tails"][0]) <= share_slack
         assert_that(ok.all(), "cdf must give the share of samples up to a value")
 
 

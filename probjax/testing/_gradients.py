@@ -175,6 +175,10 @@ class _Verdict(NamedTuple):
     agrees: bool
     is_resolved: bool
 
+    @property
+    def passes(self) -> bool:
+        return self.agrees and self.is_resolved
+
 
 @dataclasses.dataclass
 class _Comparison:
@@ -249,8 +253,7 @@ class _Comparison:
             for i in range(len(self.evaluator.arrays))
         ]
         floor = max(min(sizes), max(sizes) / 1000, 1e4 * self.settings.atol, 1e-30)
-        shares = [floor / max(size, floor) for size in sizes]
-        return [[s * d for s, d in zip(shares, row, strict=True)] for row in directions]
+        return _scaled(directions, [floor / max(size, floor) for size in sizes])
 
     def in_double(self, wide: Evaluator) -> "_Comparison":
         """With the gradients computed in float64 as well."""
@@ -297,7 +300,7 @@ def _check(
 
     def compare(directions: list[_Doubles]) -> _Verdict:
         verdict = comparison.verdict(directions)
-        if verdict.agrees and verdict.is_resolved:
+        if verdict.passes:
             return verdict
         # Repeats in float64, if differences were too noisy or the gradient's round-off may show.
         if verdict.is_resolved and not comparison.may_be_round_off(verdict.slopes):
@@ -309,14 +312,14 @@ def _check(
     if not verdict.is_resolved:
         # Near a pole at zero, only steps in proportion to each element are small enough.
         shares = [np.where(x == 0, 1, np.fmin(abs(x), 1)) for x in doubles(arrays)]
-        relative = [[s * d for s, d in zip(shares, row, strict=True)] for row in directions]
+        relative = _scaled(directions, shares)
         second = compare(relative)
         if second.is_resolved and _MOST_NOISE * second.slopes.scale > settings.atol:
             verdict, directions = second, relative
-    if verdict.agrees and verdict.is_resolved and len(arrays) > 1:
+    if verdict.passes and len(arrays) > 1:
         evened = compare(comparison.balanced(directions))
         verdict = evened if evened.is_resolved else verdict
-    if not (verdict.agrees and verdict.is_resolved):
+    if not verdict.passes:
         lines = list(itertools.islice(_failing_inputs(compare, directions, names), 5))
         raise AssertionError(
             f"{settings.caller}: the gradient differs from central differences (along a unit "
@@ -330,9 +333,8 @@ def _failing_inputs(
 ) -> Iterator[str]:
     """A line for each input that fails when it alone moves."""
     for i, name in enumerate(names):
-        alone = [[d * (j == i) for j, d in enumerate(row)] for row in directions]
-        verdict = compare(alone)
-        if not (verdict.agrees and verdict.is_resolved):
+        verdict = compare(_scaled(directions, [j == i for j in range(len(names))]))
+        if not verdict.passes:
             moves = [row[i] for row in directions]
             lengths = [d.item() if d.size == 1 else norm(d) for d in moves]
             yield _line(name, verdict, np.array(lengths))
@@ -366,6 +368,11 @@ def _direction(rng: np.random.Generator, x: np.ndarray) -> np.ndarray:
     """Every element moves, by about its own size or by 1. An infinite one stays as it is."""
     sizes = np.where(np.isfinite(x), np.maximum(abs(x), 1), 0)
     return sizes * rng.choice([-1, 1], x.shape) * rng.uniform(0.5, 1.5, x.shape)
+
+
+def _scaled(directions: list[_Doubles], shares: list[Any]) -> list[_Doubles]:
+    """Each direction, with the move of each input times that input's share."""
+    return [[s * d for s, d in zip(shares, row, strict=True)] for row in directions]
 
 
 def _random(rng: np.random.Generator, like: Arrays) -> Arrays:

@@ -57,11 +57,10 @@ def build(layers: Any, example: Any, *, key: Array) -> Any:
     while True:
         holder = nnx.clone(holder)
         sizes = _trace(holder[0], example)
-        unbuilt = deferred_in(holder)
         key, own = jax.random.split(key)
         made = {
             layer.declaration: _make(layer.declaration, sizes, jax.random.fold_in(own, i))
-            for i, layer in enumerate(unbuilt)
+            for i, layer in enumerate(deferred_in(holder))
         }
         _replace(holder, made)
         if not deferred_in(holder):

@@ -231,7 +231,7 @@ def _maxima_jvp(windows: Windows, x: tuple[Array], dx: tuple[Array]) -> tuple[Ar
     return y, _take(windows, 0, *dx, _first_maxima(windows, *x))
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit(static_argnums=0)
 def _first_maxima(windows: Windows, x: Array) -> Array:
     """A NaN counts as largest, and an element of ``-inf`` as larger than padding."""
     x, lowest = lax.stop_gradient(x), np.asarray(_lowest(x.dtype), x.dtype)
@@ -262,7 +262,7 @@ def _first_maximum_of_pair(a: tuple[Array, Array], b: tuple[Array, Array]) -> tu
     return lax.select(wins, a[0], b[0]), lax.select(wins, a[1], b[1])
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@jax.jit(static_argnums=(0, 1))
 def _take(windows: Windows, fill: Any, x: Array, indices: Array) -> Array:
     if windows.volume > _MOST_SLICES_TO_TAKE:
         flat, positions = map(windows.flattened, (x, windows.positions(indices)))
@@ -274,7 +274,7 @@ def _take(windows: Windows, fill: Any, x: Array, indices: Array) -> Array:
     return taken
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit(static_argnums=0)
 def _put(windows: Windows, y: Array, indices: Array) -> Array:
     flat, axis = windows.flattened(y), windows.axes[0].index
     places = [lax.broadcasted_iota(jnp.int32, flat.shape, i) for i in range(flat.ndim)]
@@ -284,7 +284,7 @@ def _put(windows: Windows, y: Array, indices: Array) -> Array:
     return x.reshape(windows.resized(y.shape, windows.lengths))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+@jax.jit(static_argnums=(0, 1))
 def _means(windows: Windows, count_include_pad: bool, x: Array) -> Array:
     """One axis at a time, so that work goes with the sum of the window's sides, not the product."""
     total = widen(x)
@@ -301,7 +301,7 @@ def _means(windows: Windows, count_include_pad: bool, x: Array) -> Array:
     return (total / jnp.asarray(count, total.dtype)).astype(x.dtype)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@jax.jit(static_argnums=0)
 def _spread(windows: Windows, y: Array) -> Array:
     x = widen(y)
     for axis in windows.axes:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
-from probjax._checks import describe, is_traced
+from probjax._checks import describe, is_traced, wide_dtype
 from probjax.bijectors import Bijector, Interval, transform_to
 from probjax.constraints import (
     Constraint,
@@ -235,7 +235,7 @@ def _edges(constraint: Constraint) -> tuple[Any, Any] | None:
 def _unconstrain(name: str, value: Array, constraint: Constraint) -> tuple[Array, Array | None]:
     """The raw form of ``value``, and -1 or 1 for each entry that is pinned to an edge."""
     # An update of 1e-3 is lost in bfloat16, so the raw form is kept wider.
-    value = jnp.asarray(value, jnp.promote_types(value.dtype, jnp.float32))
+    value = jnp.asarray(value, wide_dtype(value.dtype))
     raw, pins = transform_to(constraint).inverse(value), None
     if edges := _edges(constraint):
         pins = (value == edges[1]).astype(jnp.int8) - (value == edges[0])
