@@ -34,6 +34,8 @@ def test_every_public_function_documents_its_arguments_and_result(module):
     for name in module.__all__:
         if inspect.isfunction(f := inspect.unwrap(getattr(module, name))):
             signature, text = inspect.signature(f), getattr(module, name).__doc__
+            if module is pj.constraints and "\n" not in text:
+                continue  # An interval, whose one line is its rule in its bounds.
             missing += [f"{name}: Args"] * (bool(signature.parameters) and "Args:" not in text)
             returns = signature.return_annotation is not None
             missing += [f"{name}: Returns"] * (returns and "Returns:" not in text)

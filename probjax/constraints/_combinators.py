@@ -88,7 +88,7 @@ def independent(base: Constraint, ndims: int) -> Constraint:
         ndims: How many more axes make up one member.
 
     Returns:
-        The constraint.
+        A constraint whose ``event_dim`` is greater by ``ndims``.
     """
     check_constraint_type(base, "independent: base")
     return IndependentSet(base, ndims) if check_count(ndims, "ndims", "independent", 0) else base
@@ -111,7 +111,7 @@ def cat(constraints: Sequence[Constraint], sizes: Sequence[int], axis: int = -1)
         axis: Counts from the end, and is an event axis.
 
     Returns:
-        The constraint.
+        A constraint on arrays of length ``sum(sizes)`` along ``axis``.
     """
     parts = as_tuple_of(check_constraint_type, constraints, "cat: constraints")
     return JoinedSet(parts, cat_layout([part.event_dim for part in parts], sizes, axis, "cat"))
@@ -125,7 +125,7 @@ def stack(constraints: Sequence[Constraint], axis: int | None = None) -> Constra
         axis: An event axis, counted from the end. By default, the last before the parts' own.
 
     Returns:
-        The constraint.
+        A constraint on arrays of length ``len(constraints)`` along ``axis``.
     """
     parts = as_tuple_of(check_constraint_type, constraints, "stack: constraints")
     return JoinedSet(parts, stack_layout([part.event_dim for part in parts], axis, "stack"))

@@ -84,39 +84,17 @@ def _as_bound(bound: Any, subject: str) -> Any:
 
 
 def interval(low: ArrayLike, high: ArrayLike) -> Constraint:
-    """The closed interval ``low <= x <= high``.
-
-    Args:
-        low, high: The bounds, broadcast against values.
-
-    Returns:
-        The constraint.
-    """
+    """The closed interval ``low <= x <= high``."""
     return _between("interval", low, high)
 
 
 def open_interval(low: ArrayLike, high: ArrayLike) -> Constraint:
-    """The open interval ``low < x < high``.
-
-    Args:
-        low, high: The bounds, broadcast against values.
-
-    Returns:
-        The constraint.
-    """
+    """The open interval ``low < x < high``."""
     return _between("open_interval", low, high, open_low=True, open_high=True)
 
 
 def half_open_interval(low: ArrayLike, high: ArrayLike, *, closed: str = "low") -> Constraint:
-    """The half-open interval ``low <= x < high``, or ``low < x <= high``.
-
-    Args:
-        low, high: The bounds, broadcast against values.
-        closed: ``"low"`` or ``"high"``, the end that is included.
-
-    Returns:
-        The constraint.
-    """
+    """The half-open interval ``low <= x < high``, or ``low < x <= high`` if ``closed="high"``."""
     check_choice(closed, ("low", "high"), "closed", "half_open_interval")
     return _between(
         "half_open_interval", low, high, open_low=closed != "low", open_high=closed != "high"
@@ -124,137 +102,59 @@ def half_open_interval(low: ArrayLike, high: ArrayLike, *, closed: str = "low") 
 
 
 def greater_than(low: ArrayLike) -> Constraint:
-    """Finite numbers with ``x > low``.
-
-    Args:
-        low: The bound, broadcast against values.
-
-    Returns:
-        The constraint.
-    """
+    """Finite numbers with ``x > low``."""
     return _between("greater_than", low, math.inf, open_low=True, open_high=True)
 
 
 def greater_than_eq(low: ArrayLike) -> Constraint:
-    """Finite numbers with ``x >= low``.
-
-    Args:
-        low: The bound, broadcast against values.
-
-    Returns:
-        The constraint.
-    """
+    """Finite numbers with ``x >= low``."""
     return _between("greater_than_eq", low, math.inf, open_high=True)
 
 
 def less_than(high: ArrayLike) -> Constraint:
-    """Finite numbers with ``x < high``.
-
-    Args:
-        high: The bound, broadcast against values.
-
-    Returns:
-        The constraint.
-    """
+    """Finite numbers with ``x < high``."""
     return _between("less_than", -math.inf, high, open_low=True, open_high=True)
 
 
 def less_than_eq(high: ArrayLike) -> Constraint:
-    """Finite numbers with ``x <= high``.
-
-    Args:
-        high: The bound, broadcast against values.
-
-    Returns:
-        The constraint.
-    """
+    """Finite numbers with ``x <= high``."""
     return _between("less_than_eq", -math.inf, high, open_low=True)
 
 
 def integer_interval(low: ArrayLike, high: ArrayLike) -> Constraint:
-    """Integers with ``low <= x <= high``.
-
-    Args:
-        low, high: The bounds, broadcast against values.
-
-    Returns:
-        The constraint.
-    """
+    """Integers with ``low <= x <= high``."""
     return _between("integer_interval", low, high, integer=True)
 
 
 def integer_open_interval(low: ArrayLike, high: ArrayLike) -> Constraint:
-    """Integers with ``low < x < high``.
-
-    Args:
-        low, high: The bounds, broadcast against values.
-
-    Returns:
-        The constraint.
-    """
+    """Integers with ``low < x < high``."""
     return open_interval(low, high)._replace(integer=True)
 
 
 def integer_half_open_interval(
     low: ArrayLike, high: ArrayLike, *, closed: str = "low"
 ) -> Constraint:
-    """Integers with ``low <= x < high``, or ``low < x <= high``.
-
-    Args:
-        low, high: The bounds, broadcast against values.
-        closed: ``"low"`` or ``"high"``, the end that is included.
-
-    Returns:
-        The constraint.
-    """
+    """Integers with ``low <= x < high``, or ``low < x <= high`` if ``closed="high"``."""
     return half_open_interval(low, high, closed=closed)._replace(integer=True)
 
 
 def integer_greater_than(low: ArrayLike) -> Constraint:
-    """Integers with ``x > low``.
-
-    Args:
-        low: The bound, broadcast against values.
-
-    Returns:
-        The constraint.
-    """
+    """Integers with ``x > low``."""
     return greater_than(low)._replace(integer=True)
 
 
 def integer_greater_than_eq(low: ArrayLike) -> Constraint:
-    """Integers with ``x >= low``.
-
-    Args:
-        low: The bound, broadcast against values.
-
-    Returns:
-        The constraint.
-    """
+    """Integers with ``x >= low``."""
     return greater_than_eq(low)._replace(integer=True)
 
 
 def integer_less_than(high: ArrayLike) -> Constraint:
-    """Integers with ``x < high``.
-
-    Args:
-        high: The bound, broadcast against values.
-
-    Returns:
-        The constraint.
-    """
+    """Integers with ``x < high``."""
     return less_than(high)._replace(integer=True)
 
 
 def integer_less_than_eq(high: ArrayLike) -> Constraint:
-    """Integers with ``x <= high``.
-
-    Args:
-        high: The bound, broadcast against values.
-
-    Returns:
-        The constraint.
-    """
+    """Integers with ``x <= high``."""
     return less_than_eq(high)._replace(integer=True)
 
 

@@ -131,7 +131,7 @@ def multinomial(total_count: ArrayLike) -> Constraint:
         total_count: The sum, broadcast against the batch axes of values.
 
     Returns:
-        The constraint.
+        A discrete constraint with one event axis.
     """
     return _Counts(total_count)
 
