@@ -16,10 +16,11 @@ from jax.extend.core import Literal
 
 from probjax._checks import is_key, is_traced
 from probjax._jaxpr.equations import bodies
-from probjax._jaxpr.jax_internals import CALLS, opened, sampler_name
+from probjax._jaxpr.jax_internals import CALLS, names, opened, sampler_name
 from probjax._jaxpr.traced import Traced
 
 _ASSUMED_ROWS = 1000  # In a batch of symbolic size.
+_FACTORIZATIONS = names("lu qr svd")  # Those of matrices that need not be square.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +80,7 @@ def row_sizes(f: Callable[[Any], tuple[Any, Any, Any]], args: Any) -> RowSizes |
             if len(varying) > 1 or not is_whole or not _is_same_constant(a, b, varying):
                 return None
             axes.update({id(a): axis for axis in varying})
-        if _mixes_rows(step, twin, axes, count) or _reorders_rows(step, axes, count, strides):
+        if _mixes_rows(step, twin, axes) or _reorders_rows(step, axes, count, strides):
             return None
         activations += [v.aval.size // count for v in step.outputs if step.name and id(v) in axes]
         weights.append(_shared_weights(step, axes, count))
@@ -134,7 +135,7 @@ def _is_same_constant(a: Any, b: Any, row_axes: list[int]) -> bool:
     return all(x.tobytes() == np.broadcast_to(first, x.shape).tobytes() for x in arrays)
 
 
-def _mixes_rows(step: _Step, twin: _Step, axes: dict[int, int], count: int) -> bool:
+def _mixes_rows(step: _Step, twin: _Step, axes: dict[int, int]) -> bool:
     """``axes`` has the axis that holds rows, by the id of each operand and result that has one."""
     name, params = step.name, step.params
     if any(isinstance(p, int) and p != twin.params[key] for key, p in params.items()):
@@ -160,9 +161,13 @@ def _mixes_rows(step: _Step, twin: _Step, axes: dict[int, int], count: int) -> b
         return axis in params.get("dimensions", [params.get("axis", params.get("dimension"))])
     if name == "dynamic_update_slice":
         return id(step.inputs[1]) not in axes
+    if name == "dynamic_slice":
+        return params["slice_sizes"][axis] != step.inputs[0].aval.shape[axis]
     if name == "pad":
         return any(params["padding_config"][axis])
-    return name == "slice" and params["start_indices"][axis] % count != 0
+    if name == "fft":
+        return params["fft_lengths"] != twin.params["fft_lengths"]
+    return name in _FACTORIZATIONS and axis >= step.inputs[0].aval.ndim - 2
 
 
 def _reorders_rows(step: _Step, axes: dict[int, int], count: int, strides: dict[int, Any]) -> bool:
@@ -171,17 +176,29 @@ def _reorders_rows(step: _Step, axes: dict[int, int], count: int, strides: dict[
     Place ``i`` of such an axis is of row ``i // stride % count``. Adds the results to ``strides``.
     """
     given = [(v.aval, axes[id(v)], strides.get(id(v))) for v in step.inputs if id(v) in axes]
+    given = [(a, axis, 1 if a.shape[axis] == count else stride) for a, axis, stride in given]
     for var in (var for var in step.outputs if id(var) in axes):
         length, *inner = var.aval.shape[axes[id(var)] :]
         found = {stride for a, axis, stride in given if stride and a.shape[axis] == length}
         if step.name == "reshape" and not is_symbolic_dim(var.aval.size) and var.aval.size:
             ((aval, axis, stride),) = given
-            stride = 1 if aval.shape[axis] == count else stride
             apart = stride and stride * math.prod(aval.shape[axis + 1 :])  # In the flat array.
             if apart and (apart % math.prod(inner) or length * math.prod(inner) % (apart * count)):
                 return True
             found = {apart and apart // math.prod(inner)}
-        if len(found) > 1:
+        elif step.name in ("concatenate", "split", "tile"):
+            found = {stride for *_, stride in given if stride}
+        elif step.name == "slice":
+            ((_, axis, stride),) = given
+            start, skip = step.params["start_indices"][axis], step.params["strides"]
+            rows = (
+                (start + np.arange(length) * (skip[axis] if skip else 1)) // (stride or 1) % count
+            )
+            found = {max(int(np.argmax(rows > 0)), 1)}
+            if (rows != np.arange(length) // max(found) % count).any():
+                return True
+            found = found if stride else set()
+        if len(found) > 1 or any(stride and length % (stride * count) for stride in found):
             return True
         strides[id(var)] = next(iter(found), None)
     return False
