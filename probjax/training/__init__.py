@@ -1,8 +1,10 @@
 """Objectives, the training step, and the training loop with its checkpoints."""
 
 import importlib
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+from probjax.prediction import Prediction, export_predictor, fit_temperature, predict
 from probjax.training._autoencoding import importance_weighted, log_likelihood, vae_elbo
 from probjax.training._clip import clip_each_member
 from probjax.training._density import maximum_likelihood, variational
@@ -41,10 +43,20 @@ __all__ = [
     "variational",
 ]
 
+# These are defined in other parts, which load on first use. The last three come after this one.
+if TYPE_CHECKING:
+    from probjax._storage import load, save
 
-def __getattr__(name: str) -> Any:
-    """The names above that other parts define. Those load on first use."""
-    if name not in __all__:
-        raise AttributeError(f"module 'probjax.training' has no attribute {name!r}")
-    home = "probjax.inference" if name == "LogPosterior" else "probjax"
-    return getattr(importlib.import_module(home), name)
+    LogPosterior: TypeAlias = Any
+    laplace_posterior: Callable[..., Any]
+    log_posterior: Callable[..., Any]
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'probjax.training' has no attribute {name!r}")
+        home = "_storage" if name in ("load", "save") else "inference"
+        return getattr(importlib.import_module(f"probjax.{home}"), name)
+
+    def __dir__() -> list[str]:
+        return list(__all__)
