@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers
-from probjax._checks import as_key
+from probjax._checks import as_key, widen
 from probjax.moments import MuVar
 from probjax.posteriors._posterior import WeightPosterior, Weights, as_weights
 
@@ -21,15 +21,16 @@ class GaussianPosterior(WeightPosterior):
     loc: Weights
 
     def __post_init__(self) -> None:
-        self._set(loc=as_weights(self.loc, f"{type(self).__name__}: loc"))
+        # An update of 1e-3 times a weight is lost in bfloat16, so the posterior is kept wider.
+        self._set(loc=jax.tree.map(widen, as_weights(self.loc, f"{type(self).__name__}: loc")))
 
     def apply_root(self, noise: Weights) -> Weights:
         """The product ``R ε`` of the covariance's root with ``noise``, which is like ``loc``."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define apply_root")
 
     def log_det_covariance(self) -> Array:
         """The log-determinant of the covariance of all the weights."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define log_det_covariance")
 
     def mean(self) -> Weights:
         return self.loc

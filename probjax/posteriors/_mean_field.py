@@ -1,16 +1,19 @@
 import contextlib
 from collections.abc import Callable, Mapping
+from typing import final
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from probjax._checks import widen
 from probjax.distributions import HALF_LOG_2PI, Distribution, Independent, Normal, kl_divergence
 from probjax.moments import MuVar, expectation_by_quadrature, expectation_by_sigma_points
 from probjax.posteriors._gaussian import GaussianPosterior
 from probjax.posteriors._posterior import Weights, as_weights
 
 
+@final
 class MeanField(GaussianPosterior):
     """A mean-field Gaussian posterior: an independent normal for each weight.
 
@@ -23,7 +26,7 @@ class MeanField(GaussianPosterior):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._set(log_scale=as_weights(self.log_scale, "MeanField: log_scale"))
+        self._set(log_scale=jax.tree.map(widen, as_weights(self.log_scale, "MeanField: log_scale")))
         wanted, got = jax.tree.map(jnp.shape, (self.loc, self.log_scale))
         if got != wanted:
             raise ValueError(f"MeanField: log_scale must have loc's shapes {wanted}, got {got}")
@@ -42,6 +45,8 @@ class MeanField(GaussianPosterior):
 
         It is in closed form where there is one, else estimated from ``draw``, else by quadrature.
         """
+        if not isinstance(prior, Mapping):
+            raise TypeError(f"kl: prior must be a dictionary of distributions, got {prior!r}")
         terms = (
             _kl(q, self.log_scale[name], prior[name], draw[name] if draw else None)
             for name, q in self.marginals().items()

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-import jax.numpy as jnp
+import jax
 from jax import Array
 
+from probjax._checks import Shape, as_array
 from probjax._pytree import Pytree
 from probjax.distributions import Normal
 from probjax.moments import MuVar
@@ -27,15 +28,15 @@ class WeightPosterior(Pytree):
 
     def mean(self) -> Weights:
         """The mean of each weight."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define mean")
 
     def stddev(self) -> Weights:
         """The marginal standard deviation of each weight."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define stddev")
 
     def sample(self, key: Array) -> Weights:
         """One joint draw of all the weights."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define sample")
 
     def marginals(self) -> dict[str, Normal]:
         """Normals with the mean and standard deviation of each weight."""
@@ -43,9 +44,8 @@ class WeightPosterior(Pytree):
         # Valid by construction, and too large to check at every step.
         return {n: Normal(w, scales[n], validate_args=False) for n, w in self.mean().items()}
 
-    def _as_samples(self) -> Any:
-        """A ``SampleSet``, if the posterior is one: prediction then uses each draw once."""
-        return None
+    def _shapes(self) -> dict[str, Shape]:
+        return {name: w.shape for name, w in jax.eval_shape(type(self).mean, self).items()}
 
     def _factors(self) -> tuple[dict[str, MuVar], Callable[[Weights], Weights]]:
         """For moment propagation: independent normals, and the map from them to the weights."""
@@ -59,4 +59,4 @@ def as_weights(arrays: Any, subject: str) -> Weights:
     """A dictionary of JAX arrays, from any mapping that is not empty."""
     if not isinstance(arrays, Mapping) or not arrays:
         raise TypeError(f"{subject} must be a dictionary of arrays by name, got {arrays!r}")
-    return {name: jnp.asarray(array) for name, array in arrays.items()}
+    return {n: as_array(x, f"{subject}[{n!r}]", promote_integers=True) for n, x in arrays.items()}

@@ -1,10 +1,11 @@
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import as_key
+from probjax._checks import as_key, is_traced
 from probjax.posteriors._posterior import WeightPosterior, Weights, as_weights
 
 
@@ -39,23 +40,39 @@ class SampleSet(WeightPosterior):
         return {name: x.std(0) for name, x in self.draws.items()}
 
     def sample(self, key: Array) -> Weights:
-        return self.at(jax.random.randint(as_key(key, "SampleSet.sample"), (), 0, len(self)))
+        index = jax.random.randint(as_key(key, "SampleSet.sample"), (), 0, len(self))
+        return take_draw(self.draws, index)
 
     def at(self, index: int | Array) -> Weights:
         """The draw in row ``index``, which may be traced."""
-        return {name: x[index if len(x) > 1 else 0] for name, x in self.draws.items()}
+        if not is_traced(index) and not -len(self) <= index < len(self):
+            raise IndexError(f"SampleSet has {len(self)} draws, got index {index}")
+        return take_draw(self.draws, index)
 
-    def map(self, f: Callable[..., Any], *args: Any, vectorize: bool | None = None) -> Any:
+    def map(self, f: Callable[..., Any], *args: Any) -> Any:
         """``f(draw, *its rows of args)`` for each draw, stacked, as ``Ensemble.map``."""
-        own = {name: x for name, x in self.draws.items() if len(x) == len(self)}
-        shared = {name: x[0] for name, x in self.draws.items() if name not in own}
-        if vectorize is None:  # Mapped over its kernel, a convolution becomes a grouped one.
-            vectorize = jax.default_backend() != "cpu" or all(x.ndim <= 3 for x in own.values())
+        return map_over_draws(f, self.draws, args, suits_vmap(self.draws))
 
-        def one(rows: tuple[Weights, tuple[Any, ...]]) -> Any:
-            return f(shared | rows[0], *rows[1])
 
-        return jax.vmap(one)((own, args)) if vectorize else jax.lax.map(one, (own, args))
+def take_draw(draws: Any, index: int | Array) -> Any:
+    """One row of a tree of arrays, each with a row for each draw or one for all."""
+    return jax.tree.map(lambda x: jnp.asarray(x)[index if len(x) > 1 else 0], draws)
 
-    def _as_samples(self) -> Self:
-        return self
+
+def map_over_draws(f: Callable[..., Any], draws: Any, args: Any, vectorize: bool) -> Any:
+    """``f(draw, *its rows of args)`` for each row of such a tree, by ``vmap`` or by a loop."""
+    leaves, structure = jax.tree.flatten(draws)
+    count = max(map(len, leaves))
+    own = {i: x for i, x in enumerate(leaves) if len(x) == count}
+
+    def one(rows: tuple[dict[int, Array], Any]) -> Any:
+        draw = (rows[0][i] if i in own else x[0] for i, x in enumerate(leaves))
+        return f(jax.tree.unflatten(structure, draw), *rows[1])
+
+    return jax.vmap(one)((own, args)) if vectorize else jax.lax.map(one, (own, args))
+
+
+def suits_vmap(draws: Any) -> bool:
+    """False for convolutions on a CPU, which become slow grouped ones if their kernel is mapped."""
+    is_dense = all(x.ndim <= 3 or len(x) == 1 for x in jax.tree.leaves(draws))
+    return is_dense or jax.default_backend() != "cpu"

@@ -45,12 +45,12 @@ class OutputSampler:
         if method == "mean":
             self.model.set_attributes(use_mean=True, raise_if_not_found=False)
         members = members_of(model)
-        one, self.members = (model, 1) if members is None else (members[0], len(members))
+        one, self.members = (model, 1) if members is None else (members.members, len(members))
         if method != "sample" and holds_members(one):
             raise ValueError(
                 f"{caller}: for method={method!r} a sample set or an Ensemble must be the "
-                f"outermost module, got one inside a {type(one).__name__}. Make an ensemble of "
-                "whole models"
+                f"outermost module, got one inside a {type(model).__name__}. Use "
+                "method='sample', or make an ensemble of whole models"
             )
         if method != "sample" or not _draws_anything(one):
             key, num_samples = jax.random.key(0) if key is None else key, 1

@@ -7,7 +7,7 @@ from flax import nnx
 from numpy.testing import assert_allclose, assert_array_equal
 
 import probjax as pj
-from probjax.posteriors import MeanField, PointMass, SampleSet
+from probjax.posteriors import MeanField, PointMass, SampleSet, WeightPosterior
 from tests.jobs.common import bayesian, fit, values
 from tests.posteriors.cases import CASES, DRAWS, X, flat, named, network
 
@@ -70,9 +70,7 @@ def test_a_save_keeps_the_sharing_whatever_like_has(tmp_path):
 
 def test_an_array_with_one_row_is_in_every_draw():
     samples = SampleSet({"own": np.float32([1, 2, 3]), "shared": np.float32([10])})
-    for vectorize in (False, True):
-        sums = samples.map(lambda w, c: flat(w).sum() * c, np.arange(3), vectorize=vectorize)
-        assert_array_equal(sums, [0, 12, 26])
+    assert_array_equal(samples.map(lambda w, c: flat(w).sum() * c, np.arange(3)), [0, 12, 26])
     assert samples.at(2) == {"own": 3, "shared": 10}
 
 
@@ -88,6 +86,30 @@ def test_evaluating_at_other_weights_leaves_the_variables_alone():
     assert_allclose(jax.grad(f)({"block/params": 5.0})["block/params"], -5)  # The prior's alone.
 
 
+def test_gradients_reach_the_weights_of_a_point_mass():
+    def total(weights):
+        return CASE.model.with_posterior(PointMass(weights))(X, key=KEY)[0].sum()
+
+    assert_allclose(jax.grad(total)(named(DRAWS[0]))["layers/2/bias"], len(X))
+
+
+def test_a_mean_field_is_kept_in_float32():
+    narrow = {"w": jax.numpy.ones(2, jax.numpy.bfloat16)}
+    assert {x.dtype for x in jax.tree.leaves(MeanField(narrow, narrow))} == {np.dtype("float32")}
+
+
+def test_a_user_s_module_may_use_the_same_names():
+    class Own(nnx.Linear):
+        weight_posterior = property(lambda self: self.kernel)
+
+        def _members(self):
+            return []
+
+    model = Own(4, 2, rngs=nnx.Rngs(0))
+    p = pj.predict(model, X, pj.Normal, method="moments")
+    assert_allclose(p.distribution.mean(), model(X), atol=1e-5)
+
+
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [
@@ -96,6 +118,10 @@ def test_evaluating_at_other_weights_leaves_the_variables_alone():
         (lambda: SampleSet({"a": DRAWS, "b": DRAWS[:2]}), ValueError, r"'b': \(2, 8\)"),
         (lambda: SampleSet({"a": DRAWS[:0]}), ValueError, "a row for each draw"),
         (lambda: SampleSet({"a": 1.0}), ValueError, "a row for each draw"),
+        (lambda: SampleSet({"a": {"b": DRAWS}}), TypeError, r"draws\['a'\] must be"),
+        (lambda: CASE.posterior.at(5), IndexError, "has 5 draws, got index 5"),
+        (lambda: CASES["MeanField"].posterior.kl(pj.Normal()), TypeError, "prior must be a dict"),
+        (lambda: WeightPosterior().mean(), NotImplementedError, "must define mean"),
         (lambda: MeanField({"a": DRAWS}, {"a": 0.0}), ValueError, "log_scale must have loc's"),
         (lambda: CASE.model.with_posterior(named(DRAWS)), TypeError, "got a dict"),
         (lambda: CASE.model.with_posterior(PointMass(named(DRAWS))), ValueError, "must be shaped"),

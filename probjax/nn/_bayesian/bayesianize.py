@@ -5,7 +5,7 @@ from typing import Any, Literal
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import check_choice
+from probjax._checks import check_choice, widen
 from probjax.nn._bayesian.ensemble import Ensemble
 from probjax.nn._bayesian.module import Bayesian
 from probjax.nn._bayesian.priors import Prior, prior_for
@@ -67,8 +67,7 @@ def bayesianize(
             "that does. Use Ensemble(bayesianize(member) for member in members)"
         )
     network, weights = Network.split(model, select)
-    # An update of 1e-3 times a weight is lost in bfloat16, so the posterior is kept wider.
-    loc = {n: w.astype(jnp.promote_types(w.dtype, jnp.float32)) for n, w in weights.items()}
+    loc = {name: widen(w) for name, w in weights.items()}
     log_scale = {name: jnp.full_like(w, math.log(init_scale)) for name, w in loc.items()}
     priors = {name: prior_for(prior, name, w) for name, w in loc.items()}
     return Bayesian(network, MeanField(loc, log_scale), priors, estimator)

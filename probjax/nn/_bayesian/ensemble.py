@@ -17,15 +17,16 @@ from jax import Array
 
 from probjax._checks import as_key, is_traced
 from probjax.losses import Losses
-from probjax.nn._network.blueprint import arrays_of, with_arrays
+from probjax.nn._bayesian.members import HasMembers
+from probjax.nn._network.blueprint import Leaf, leaves_of, map_arrays
 from probjax.nn._network.collect import call_layer
 from probjax.nn._network.graph_module import GraphModule
 from probjax.nn._network.signature import signature_of, takes_key, with_key
 from probjax.nn._network.state import call_on_copy, seeded, track_updates, variables_of, write
-from probjax.posteriors import SampleSet, Weights
+from probjax.posteriors import Weights, map_over_draws, suits_vmap, take_draw
 
 
-class Ensemble(GraphModule):
+class Ensemble(GraphModule, HasMembers):
     """A deep ensemble (Lakshminarayanan, Pritzel and Blundell 2017): an equal mixture of models.
 
     ``elbo`` trains all the members at once, each on its own loss, and ``predict`` pools them all.
@@ -68,9 +69,12 @@ class Ensemble(GraphModule):
     @classmethod
     def _of_draws(cls, model: nnx.Module, draws: Weights) -> "Ensemble":
         """``model`` with each row of ``draws`` in place of those arrays. The rest are shared."""
-        ensemble, arrays = cls([model]), arrays_of(model)
-        stacked = {name: jnp.asarray(x, arrays[name].dtype) for name, x in draws.items()}
-        ensemble.members = with_arrays(ensemble.members, stacked)
+
+        def stacked(leaf: Leaf) -> Array:
+            return jnp.asarray(draws.get(leaf.name, leaf.value), leaf.value.dtype)
+
+        ensemble = cls([model])
+        ensemble.members = map_arrays(stacked, ensemble.members)
         return ensemble
 
     def map(self, f: Callable[..., Any], *args: Any) -> Any:
@@ -83,11 +87,14 @@ class Ensemble(GraphModule):
             args: Pytrees of arrays with a row for each member. What all members share, ``f`` should
                 close over.
         """
+        graphdef, state = nnx.split(self.members)
 
-        def one(arrays: Weights, *args: Any) -> Any:
-            return call_on_copy(f, with_arrays(self.members, arrays), *args)
+        def one(state: nnx.State, *args: Any) -> Any:
+            return call_on_copy(f, nnx.merge(graphdef, state), *args)
 
-        results, updates = self._samples.map(one, *args, vectorize=self.vectorize)
+        is_dense = suits_vmap(nnx.filter_state(state, nnx.Param))
+        vectorize = is_dense if self.vectorize is None else self.vectorize
+        results, updates = map_over_draws(one, state, args, vectorize)
         write(self.members, updates)
         return results
 
@@ -127,12 +134,9 @@ class Ensemble(GraphModule):
     def _call_signature(self) -> inspect.Signature:
         return with_key(signature_of(self.members))
 
-    @property
-    def _samples(self) -> SampleSet:
-        return SampleSet(arrays_of(self.members))
-
     def _member(self, index: int | Array) -> Any:
-        return with_arrays(self.members, self._samples.at(index))
+        graphdef, state = nnx.split(self.members)
+        return nnx.merge(graphdef, take_draw(state, index))
 
     def _members(self) -> "Ensemble":
         return self
@@ -146,9 +150,10 @@ class Ensemble(GraphModule):
 def separate_members(model: nnx.Module) -> None:
     """Gives each member of any ensemble in ``model`` its own arrays, so that they train apart."""
     for ensemble in [m for _, m in nnx.iter_modules(model) if isinstance(m, Ensemble)]:
-        arrays, count = arrays_of(ensemble.members), len(ensemble)
-        if copies := {name: x.repeat(count, 0) for name, x in arrays.items() if len(x) < count}:
-            ensemble.members = with_arrays(ensemble.members, copies)
+        count, (graphdef, state) = len(ensemble), nnx.split(ensemble.members)
+        if any(len(x) < count for x in jax.tree.leaves(state)):
+            own = jax.tree.map(lambda x, n=count: x.repeat(n // len(x), 0), state)
+            ensemble.members = nnx.merge(graphdef, own)
 
 
 def _check_members(models: list[Any]) -> None:
@@ -186,7 +191,8 @@ def _are_clones(models: list[Any]) -> bool:
 
 
 def _layout(model: nnx.Module) -> dict[str, str]:
-    return {name: f"{x.dtype}{list(x.shape)}" for name, x in arrays_of(model).items()}
+    kinds = {leaf.name: jax.typeof(leaf.value) for leaf in leaves_of(variables_of(model))}
+    return {name: f"{kind.dtype}{list(kind.shape)}" for name, kind in kinds.items()}
 
 
 def _alike(a: Any, b: Any) -> bool:

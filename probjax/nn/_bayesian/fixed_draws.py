@@ -8,6 +8,7 @@ from jax import Array
 
 from probjax.moments import MuVar
 from probjax.nn._bayesian.ensemble import Ensemble
+from probjax.nn._bayesian.posterior_variables import PosteriorVariables
 from probjax.nn._network.state import holds
 from probjax.posteriors import PointMass, WeightPosterior, Weights
 
@@ -60,4 +61,4 @@ def weight_factors(
 
 
 def _blocks(model: nnx.Module) -> list[Any]:
-    return [m for _, m in nnx.iter_modules(model) if hasattr(type(m), "weight_posterior")]
+    return [m for _, m in nnx.iter_modules(model) if isinstance(m, PosteriorVariables)]

@@ -9,16 +9,28 @@ from jax import Array
 
 
 class Members(Protocol):
-    """The models that one stands for. ``map`` is as ``Ensemble.map``."""
+    """The models that one stands for, as ``Ensemble`` has them.
 
+    Attributes:
+        members: A module with the structure of each. Its arrays may be those of all.
+    """
+
+    @property
+    def members(self) -> Any: ...
     def __len__(self) -> int: ...
-    def __getitem__(self, index: int) -> Any: ...
     def map(self, f: Callable[..., Any], *args: Any) -> Any: ...
+
+
+class HasMembers:
+    """A module that may stand for several models."""
+
+    def _members(self) -> Members | None:
+        raise NotImplementedError
 
 
 def members_of(model: Any) -> Members | None:
     """The members of ``model``, or ``None`` if it is a single model."""
-    return model._members() if hasattr(type(model), "_members") else None
+    return model._members() if isinstance(model, HasMembers) else None
 
 
 def holds_members(model: nnx.Module) -> bool:

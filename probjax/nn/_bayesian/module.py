@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 import inspect
+import math
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,15 +16,17 @@ from probjax._checks import as_key
 from probjax.distributions import Distribution, Normal
 from probjax.losses import Losses, is_per_dataset
 from probjax.nn._bayesian.local_reparameterization import call_with_local_noise
+from probjax.nn._bayesian.members import HasMembers
 from probjax.nn._bayesian.moments import model_moments
+from probjax.nn._bayesian.posterior_variables import PosteriorVariables
 from probjax.nn._network.network import Mode, Network, key_for
 from probjax.nn._network.reuse import is_shared, key_of_earlier_use
 from probjax.nn._network.signature import with_key
-from probjax.nn._network.state import Fixed, call_on_copy, write, write_mean
+from probjax.nn._network.state import Fixed, call_on_copy, values_of, write, write_mean
 from probjax.posteriors import MeanField, PointMass, SampleSet, WeightPosterior, Weights
 
 
-class Bayesian(nnx.Module):
+class Bayesian(PosteriorVariables, HasMembers):
     """A Bayesian neural network: a model with a posterior over its weights. See ``bayesianize``.
 
     The fields of the posterior are attributes of this module, as Flax variables by name. For a
@@ -36,9 +39,6 @@ class Bayesian(nnx.Module):
         state: Everything else, such as the statistics of batch normalisation.
         use_mean: Whether a call uses the posterior means instead of a draw.
     """
-
-    _structure: Any  # Of the posterior, down to its `_fields`.
-    _substitute: Fixed | None = None  # A posterior that stands in for the stored one.
 
     def __init__(
         self,
@@ -53,47 +53,16 @@ class Bayesian(nnx.Module):
         kinds = dict.fromkeys(network.blueprint.statistics, nnx.BatchStat)
         others = network.frozen | network.state
         self.state = nnx.data({name: kinds.get(name, Fixed)(x) for name, x in others.items()})
-        self.priors = nnx.data({name: Fixed(prior) for name, prior in priors.items()})
         self.estimator = estimator
-        # `train()` and `eval()` set these.
-        self.deterministic, self.use_running_average, self.use_mean = dataclasses.astuple(
-            network.mode
-        )
-        self._fields: tuple[str, ...] = ()
-        self._store(posterior)
-
-    @property
-    def weight_posterior(self) -> WeightPosterior:
-        """The joint posterior of the random weights, with their current values."""
-        if self._substitute is not None:
-            return self._substitute.get_value()
-        posterior = self._structure.unflatten(_values(getattr(self, f)) for f in self._fields)
-        return posterior if posterior.is_trainable else jax.lax.stop_gradient(posterior)
-
-    def with_posterior(self, posterior: WeightPosterior) -> Self:
-        """A copy with another posterior, from ``pj.posteriors``, over the same weights."""
-        if not isinstance(posterior, WeightPosterior):
-            raise TypeError(
-                "with_posterior: posterior must be one of pj.posteriors, such as "
-                f"SampleSet(draws), got a {type(posterior).__name__}"
-            )
-        means = jax.eval_shape(
-            lambda *both: [q.mean() for q in both], self.weight_posterior, posterior
-        )
-        wanted, got = jax.tree.map(jnp.shape, means)
-        if got != wanted:
-            raise ValueError(f"with_posterior: the weights must be shaped {wanted}, got {got}")
-        model = nnx.clone(self)
-        model._store(posterior)
-        return model
+        self.use_mean = False
+        # `train()` and `eval()` set these. Until then the model stays in the mode it came in.
+        self.deterministic: bool | None = None
+        self.use_running_average: bool | None = None
+        super().__init__(posterior, priors)
 
     def posterior(self) -> dict[str, Normal]:
         """The marginal posterior of each array of random weights, by name, as a normal."""
         return self.weight_posterior.marginals()
-
-    def prior(self) -> dict[str, Distribution]:
-        """The prior of each array of random weights, by name. It takes no gradient."""
-        return jax.lax.stop_gradient(_values(self.priors))
 
     def mean_model(self) -> Any:
         """A new plain model at the posterior mean, in this one's mode."""
@@ -160,49 +129,25 @@ class Bayesian(nnx.Module):
 
     @property
     def _network(self) -> Network:
-        state = _values(self.state)
+        state = values_of(self.state)
         frozen = {name: state.pop(name) for name in self._frozen}
         mode = Mode(self.deterministic, self.use_running_average, self.use_mean)
-        return Network(_values(self.point), frozen, state, self._random, self._blueprint, mode)
+        return Network(values_of(self.point), frozen, state, self._random, self._blueprint, mode)
 
     @property
     def _call_signature(self) -> inspect.Signature:
         return with_key(self._blueprint.signature)
-
-    def _store(self, posterior: WeightPosterior) -> None:
-        """Keeps each field as an attribute. Optimisers and saves know the arrays by those paths."""
-        for name in self._fields:
-            delattr(self, name)
-        fields, self._structure = jax.tree.flatten_with_path(
-            posterior, lambda x: x is not posterior
-        )
-        self._fields = tuple(path[0].name for path, _ in fields)
-        kind = nnx.Param if posterior.is_trainable else Fixed
-        for name, (_, arrays) in zip(self._fields, fields, strict=True):
-            if hasattr(self, name):
-                raise ValueError(f"a posterior's field must not be Bayesian's own, got {name!r}")
-            setattr(self, name, nnx.data(jax.tree.map(kind, arrays)))
-
-    def _use(self, posterior: WeightPosterior) -> Self:
-        """Has this module, which must be a temporary copy, work with another posterior."""
-        self._substitute = nnx.data(Fixed(posterior))
-        return self
-
-    def _kl(self, posterior: Any, draw: Weights | None = None) -> Array:
-        return posterior.kl(self.prior(), draw) if posterior.is_trainable else jnp.zeros(())
 
     def _draws_locally(self, posterior: WeightPosterior) -> bool:
         is_asked = self.estimator == "local" and not self.deterministic
         return is_asked and isinstance(posterior, MeanField) and not is_shared(self)
 
     def _members(self) -> "_Draws | None":
-        samples = self.weight_posterior._as_samples()
-        return None if samples is None else _Draws(self, samples)
+        posterior = self.weight_posterior
+        return _Draws(self, posterior) if isinstance(posterior, SampleSet) else None
 
     def __repr__(self) -> str:
-        count = sum(
-            w.size for w in jax.eval_shape(lambda q: q.mean(), self.weight_posterior).values()
-        )
+        count = sum(map(math.prod, self.weight_posterior._shapes().values()))
         return f"Bayesian({self._blueprint.name}, {count:,} random weights)"
 
     __str__ = __repr__
@@ -218,19 +163,17 @@ class _Draws:
     def __len__(self) -> int:
         return len(self.samples)
 
-    def __getitem__(self, index: int) -> Bayesian:
-        return nnx.clone(self.model)._use(PointMass(self.samples.at(index)))
+    @property
+    def members(self) -> Bayesian:
+        return self._at(self.samples.at(0))
+
+    def _at(self, draw: Weights) -> Bayesian:
+        return nnx.clone(self.model)._use(PointMass(draw))
 
     def map(self, f: Callable[..., Any], *args: Any) -> Any:
         def one(draw: Weights, *args: Any) -> Any:
-            return call_on_copy(f, nnx.clone(self.model)._use(PointMass(draw)), *args)
+            return call_on_copy(f, self._at(draw), *args)
 
         results, updates = self.samples.map(one, *args)
         write_mean(self.model, updates)
         return results
-
-
-def _values(variables: Any) -> Any:
-    return jax.tree.map(
-        lambda v: v.get_value(), variables, is_leaf=lambda v: isinstance(v, nnx.Variable)
-    )

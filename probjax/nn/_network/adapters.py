@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from flax import linen, nnx
 
 from probjax.nn._network.signature import mode_flags, open_parameters, signature_of
+from probjax.nn._network.state import is_variable, values_of
 
 
 def as_nnx(model: Any, params: Any) -> nnx.Module:
@@ -40,7 +41,7 @@ class Applied(nnx.Module):
 
     @property
     def variables(self) -> Any:
-        return _unwrap(self.params)
+        return values_of(self.params)
 
     @property
     def _call_signature(self) -> inspect.Signature:
@@ -65,7 +66,7 @@ class LinenModel(nnx.Module):
 
     @property
     def variables(self) -> dict[str, Any]:
-        return {"params": _unwrap(self.params), **_unwrap(self.collections)}
+        return {"params": values_of(self.params), **values_of(self.collections)}
 
     @property
     def _call_signature(self) -> inspect.Signature:
@@ -88,22 +89,13 @@ class LinenModel(nnx.Module):
             self.variables, *args, **kwargs, rngs=streams, mutable=mutable
         )
         for name, tree in self.collections.items():
-            held, values = jax.tree.leaves(tree, _is_variable), jax.tree.leaves(updated[name])
-            if not self.deterministic and len(held) == len(
-                values
-            ):  # `sow` appends: a log, no state.
+            held, values = jax.tree.leaves(tree, is_variable), jax.tree.leaves(updated[name])
+            # `sow` appends: a log, and not state.
+            if not self.deterministic and len(held) == len(values):
                 for variable, value in zip(held, values, strict=True):
                     variable.set_value(value)
         return output
 
 
-def _is_variable(x: Any) -> bool:
-    return isinstance(x, nnx.Variable)
-
-
 def _wrap(kind: type[nnx.Variable], tree: Any) -> Any:
     return jax.tree.map(lambda leaf: kind(jnp.asarray(leaf)), tree)
-
-
-def _unwrap(tree: Any) -> Any:
-    return jax.tree.map(lambda variable: variable.get_value(), tree, is_leaf=_is_variable)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -38,16 +38,11 @@ def leaves_of(variables: Mapping[tuple[Any, ...], Any]) -> Iterator[Leaf]:
             yield Leaf(name, path, variable, value)
 
 
-def arrays_of(model: nnx.Module) -> dict[str, Array]:
-    """All the arrays of ``model``, by name."""
-    return {leaf.name: jnp.asarray(leaf.value) for leaf in leaves_of(variables_of(model))}
-
-
-def with_arrays(model: nnx.Module, arrays: Mapping[str, Array]) -> Any:
-    """A copy of ``model`` with ``arrays`` in place of those of the same names."""
+def map_arrays(f: Callable[[Leaf], Array], model: nnx.Module) -> Any:
+    """A copy of ``model`` with ``f`` of each of its arrays."""
     variables = variables_of(model)
-    values = [arrays.get(leaf.name, leaf.value) for leaf in leaves_of(variables)]
-    filled = jax.tree.unflatten(jax.tree.structure(list(variables.values())), values)
+    structure = jax.tree.structure(list(variables.values()))
+    filled = jax.tree.unflatten(structure, map(f, leaves_of(variables)))
     state = nnx.from_flat_state(dict(zip(variables, filled, strict=True)))
     return nnx.merge(nnx.graphdef(model), state, copy=True)
 

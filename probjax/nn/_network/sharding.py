@@ -11,7 +11,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from probjax._checks import Shape, is_traced
 from probjax._devices import Placement, axes_of, fits, is_same_everywhere, present_spec, put
-from probjax.nn._network.blueprint import leaves_of, with_arrays
+from probjax.nn._network.blueprint import Leaf, map_arrays
 from probjax.nn._network.state import variables_of
 
 ShardParams: TypeAlias = str | Callable[[str, Shape], PartitionSpec] | None
@@ -42,21 +42,24 @@ def place(
             f"function (name, shape) -> PartitionSpec, got {shard_params!r}"
         )
     mesh = Mesh(mesh.devices, mesh.axis_names, (AxisType.Auto,) * len(mesh.axis_names))
-    variables, arrays, used = variables_of(model), {}, set[str]()
-    if mesh.is_multi_process and not is_same_everywhere(variables):
+    used = set[str]()
+    if mesh.is_multi_process and not is_same_everywhere(variables_of(model)):
         raise ValueError(
             f"{caller}: model must start the same in every process, got different values. Build "
             "it from one seed"
         )
-    for leaf in leaves_of(variables):
+
+    def placed(leaf: Leaf) -> Array:
         spec = present_spec(leaf.value, mesh)
         if shard_params is not None and isinstance(leaf.variable, nnx.Param):
             spec = _chosen_spec(leaf.name, jnp.shape(leaf.value), mesh, shard_params, caller)
-        arrays[leaf.name] = put(leaf.value, NamedSharding(mesh, spec))
         used.update(axes_of(spec))
+        return put(leaf.value, NamedSharding(mesh, spec))
+
+    model = map_arrays(placed, model)
     first, *others = mesh.axis_names
     row_axes = (first, *(axis for axis in others if axis not in used))
-    return with_arrays(model, arrays), Placement(mesh, row_axes)
+    return model, Placement(mesh, row_axes)
 
 
 def hand_back(model: Any, placement: Placement) -> Any:

@@ -21,6 +21,10 @@ def is_module(x: Any) -> bool:
     return isinstance(x, nnx.Module)
 
 
+def is_variable(x: Any) -> bool:
+    return isinstance(x, nnx.Variable)
+
+
 def holds(model: Any, kind: type) -> bool:
     """Whether ``model`` is a module of that kind, or has one inside."""
     return is_module(model) and any(isinstance(m, kind) for _, m in nnx.iter_modules(model))
@@ -29,6 +33,11 @@ def holds(model: Any, kind: type) -> bool:
 def variables_of(module: Any) -> _Variables:
     """The variables and bare arrays of ``module``, each once, by path."""
     return dict(nnx.to_flat_state(nnx.state(module)))
+
+
+def values_of(variables: Any) -> Any:
+    """A tree of variables as the tree of their values."""
+    return jax.tree.map(lambda variable: variable.get_value(), variables, is_leaf=is_variable)
 
 
 def reseed(module: Any, key: Array) -> None:

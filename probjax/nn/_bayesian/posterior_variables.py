@@ -1,0 +1,67 @@
+"""Holds a weight posterior and its prior as Flax variables."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax import Array
+
+from probjax.distributions import Distribution
+from probjax.nn._network.state import Fixed, values_of
+from probjax.posteriors import WeightPosterior, Weights
+
+
+class PosteriorVariables(nnx.Module):
+    """Each field of the posterior is an attribute. Optimisers and saves know it by that path."""
+
+    _structure: Any  # Of the posterior, down to its fields.
+    _fields: tuple[str, ...] = ()
+    _substitute: Fixed | None = None  # A posterior that stands in for the stored one.
+
+    def __init__(self, posterior: WeightPosterior, priors: dict[str, Distribution]) -> None:
+        self.priors = nnx.data({name: Fixed(prior) for name, prior in priors.items()})
+        self._store(posterior)
+
+    @property
+    def weight_posterior(self) -> WeightPosterior:
+        """The joint posterior of the random weights, with their current values."""
+        if self._substitute is not None:
+            return self._substitute.get_value()
+        return self._structure.unflatten(values_of(getattr(self, name)) for name in self._fields)
+
+    def with_posterior(self, posterior: WeightPosterior) -> Self:
+        """A copy with another posterior, from ``pj.posteriors``, over the same weights."""
+        if not isinstance(posterior, WeightPosterior):
+            raise TypeError(
+                "with_posterior: posterior must be one of pj.posteriors, such as "
+                f"SampleSet(draws), got a {type(posterior).__name__}"
+            )
+        if (got := posterior._shapes()) != (wanted := self.weight_posterior._shapes()):
+            raise ValueError(f"with_posterior: the weights must be shaped {wanted}, got {got}")
+        model = nnx.clone(self)
+        model._store(posterior)
+        return model
+
+    def prior(self) -> dict[str, Distribution]:
+        """The prior of each array of random weights, by name. It takes no gradient."""
+        return jax.lax.stop_gradient(values_of(self.priors))
+
+    def _store(self, posterior: WeightPosterior) -> None:
+        for name in self._fields:
+            delattr(self, name)
+        fields, structure = jax.tree.flatten_with_path(posterior, lambda x: x is not posterior)
+        self._fields, self._structure = tuple(path[0].name for path, _ in fields), structure
+        kind = nnx.Param if posterior.is_trainable else Fixed
+        for name, (_, arrays) in zip(self._fields, fields, strict=True):
+            if hasattr(self, name):
+                raise ValueError(f"a posterior's field must not be Bayesian's own, got {name!r}")
+            setattr(self, name, nnx.data(jax.tree.map(kind, arrays)))
+
+    def _use(self, posterior: WeightPosterior) -> Self:
+        """Has this module, which must be a temporary copy, work with another posterior."""
+        self._substitute = nnx.data(Fixed(posterior))
+        return self
+
+    def _kl(self, posterior: Any, draw: Weights | None = None) -> Array:
+        return posterior.kl(self.prior(), draw) if posterior.is_trainable else jnp.zeros(())
