@@ -3,7 +3,6 @@
 Tables of cases are traced, which finds wrong shapes and errors. A few of each kind also run.
 """
 
-import contextlib
 import inspect
 
 import jax
@@ -31,8 +30,27 @@ def shapes_of(f, *args):
     return jax.tree.map(lambda x: x.shape, jax.eval_shape(f, *args))
 
 
-def answers(d, x):
-    """Each result that `d` has a formula for, with the shape that it should have."""
+RELAXED = {"RelaxedBernoulli", "RelaxedOneHotCategorical"}
+MIXTURES = {"Mixture", "MixtureSameFamily", "ZeroInflated"}
+NO_MOMENTS = {"Censored", "TransformedDistribution", "Truncated", *RELAXED}
+# The examples that have no formula for a method. Every other one must answer.
+WITHOUT = {
+    "mean": NO_MOMENTS,
+    "variance": NO_MOMENTS,
+    "entropy": NO_MOMENTS | MIXTURES,
+    "mode": NO_MOMENTS | MIXTURES | {"DirichletMultinomial", "Multinomial"},
+    "kl": {
+        *RELAXED,
+        *MIXTURES,
+        *("BetaBinomial", "Censored", "DirichletMultinomial", "FisherSnedecor"),
+        *("GeneralizedExtremeValue", "GeneralizedNormal", "GeneralizedPareto", "HalfStudentT"),
+        *("Kumaraswamy", "Logistic", "MultivariateStudentT", "StudentT", "Triangular", "Truncated"),
+    },
+}
+
+
+def methods(d, x):
+    """Each method as a call, with the shape that its result should have."""
     leading = x.shape[: x.ndim - len(d.event_shape)]
     whole = d.batch_shape + d.event_shape
     calls = {
@@ -46,9 +64,7 @@ def answers(d, x):
     if not d.event_shape:
         calls["cdf"] = lambda: d.cdf(x), leading
         calls["icdf"] = lambda: d.icdf(jnp.full(x.shape, 0.5)), leading
-    for name, (call, shape) in calls.items():
-        with contextlib.suppress(NotImplementedError):
-            yield name, call(), shape
+    return calls
 
 
 @pytest.mark.parametrize(
@@ -58,12 +74,13 @@ def test_distributions(name):
     def check(d):
         for own, shape in ((d, ()), (d, (0,)), (d.broadcast_to((0, *d.batch_shape)), ())):
             x = own.sample(KEY, shape)
-            if isinstance(own, pj.Joint):
-                assert own.log_prob(x).shape == shape + own.batch_shape
-                continue
             assert x.shape == shape + own.batch_shape + own.event_shape
-            for method, result, expected in answers(own, x):
-                assert result.shape == expected, method
+            for method, (call, expected) in methods(own, x).items():
+                if name in WITHOUT.get(method, ()):
+                    with pytest.raises(NotImplementedError):
+                        call()
+                else:
+                    assert call().shape == expected, method
 
     jax.eval_shape(check, EXAMPLES[name])
 

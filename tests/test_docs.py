@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import probjax as pj
 
@@ -52,19 +53,34 @@ def test_classify_takes_fashion_mnist(monkeypatch, capsys):
     assert Path("classify.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "options", "low", "high"),
-    [
-        ("vae", ["--epochs", "5", "--samples", "20"], -600, -540),  # Coin flips score -543.
-        ("flow", ["--epochs", "3"], -1.9, -1.6),  # A normal scores -2.6.
-    ],
-)
-def test_density_examples(name, options, low, high, monkeypatch, capsys):
+def log_likelihood_of_example(name, options, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [f"{name}.py", *options])
     runpy.run_path(str(ROOT / f"examples/{name}.py"), run_name="__main__")
-    assert low < float(re.findall(r"log-likelihood +(\S+)", capsys.readouterr().out)[0]) < high
     assert Path(f"{name}.png").read_bytes().startswith(b"\x89PNG")
+    return float(re.findall(r"log-likelihood +(\S+)", capsys.readouterr().out)[0])
+
+
+@pytest.mark.slow
+def test_the_flow_example_beats_a_normal(monkeypatch, capsys):
+    score = log_likelihood_of_example("flow", ["--epochs", "3"], monkeypatch, capsys)
+    assert -1.9 < score < -1.6  # A normal scores -2.6.
+
+
+@pytest.mark.slow
+def test_the_vae_example_learns_how_pixels_go_together(monkeypatch, capsys):
+    """Each image is one of ten patterns, and binarising it flips a twentieth of its pixels."""
+    rng = np.random.default_rng(0)
+    patterns = rng.choice(np.float32([0.05, 0.95]), (10, 28, 28, 1))
+    y = rng.integers(10, size=2100, dtype=np.int32)
+    x = patterns[y]
+    splits = (x[:2000], y[:2000]), (x[2000:], y[2000:])
+    monkeypatch.setattr(pj.data, "fashion_mnist", lambda root: splits)
+    independent = -stats.bernoulli(x.mean(0)).entropy().sum()  # About -510.
+    truth = -784 * stats.bernoulli(0.05).entropy() - np.log(10)  # -158, give or take 1.8.
+
+    options = ["--epochs", "10", "--samples", "20"]
+    score = log_likelihood_of_example("vae", options, monkeypatch, capsys)
+    assert truth - 0.1 * (truth - independent) < score < truth + 8
 
 
 def test_the_batch_job_resumes_and_leaves_its_results(monkeypatch, capsys):
