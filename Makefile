@@ -1,17 +1,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PYTEST = $(BIN)/python -m pytest -n 2 --dist worksteal --durations 15
 
-.PHONY: demo test test-slow bench docs lint lock install
+.PHONY: demo test test-slow test-every-jax bench docs lint lock install
 
 demo: install
 	$(BIN)/python examples/classify.py $(ARGS)
 
 test: install
-	$(BIN)/python -m pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
 
 test-slow: install
-	$(BIN)/python -m pytest -n 2 --dist worksteal -m slow $(ARGS)
+	$(PYTEST) -m slow $(ARGS)
+
+test-every-jax: install
+	$(PYTEST) -m every_jax $(ARGS)
 
 bench: install
 	$(BIN)/python benchmarks/run.py $(ARGS)

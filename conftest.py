@@ -1,10 +1,80 @@
-"""Caches compilations between test runs, in this process and in those it starts."""
+"""Keeps compiling cheap, and marks tests by their paths. See "Tests" in `docs/contributing.md`."""
 
+import gc
 import os
+from fnmatch import fnmatch
 from pathlib import Path
 
-os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parent / ".cache" / "jax"))
+import pytest
+
+ROOT = Path(__file__).parent
+
+# Compilations are cached between runs, in this process and in those it starts.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / ".cache" / "jax"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 # The tests check float32 results, and accelerators multiply matrices in less by default.
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 os.environ.setdefault("MPLBACKEND", "agg")
+# Tracing makes millions of objects that JAX's caches keep, so most collections would find nothing.
+gc.set_threshold(100_000, 20, 100)
+
+pytest_plugins = ["tests.compiling"]
+
+# Files that are about rounding, or about equal bits, from their first test to their last.
+OPTIMIZED = [
+    "tests/samplers/*",
+    "tests/special/*",
+    "tests/*accuracy.py",
+    "tests/bijectors/test_edges.py",
+    "tests/distributions/test_counts.py",
+    "tests/distributions/test_draws.py",
+    "tests/distributions/test_extremes.py",
+    "tests/distributions/test_reference_data.py",
+]
+# Files that check formulas in plain `jax.numpy`, or hardly use JAX. Other quick tests run on both.
+ONE_JAX = [
+    "tests/bijectors/test_domain_map.py",
+    "tests/bijectors/test_edges.py",
+    "tests/bijectors/test_spline.py",
+    "tests/bijectors/test_transformed.py",
+    "tests/data/test_download.py",
+    "tests/data/test_idx.py",
+    "tests/data/test_mnist.py",
+    "tests/distributions/test_combinators.py",
+    "tests/distributions/test_counts.py",
+    "tests/distributions/test_extremes.py",
+    "tests/distributions/test_families.py",
+    "tests/distributions/test_kl*.py",
+    "tests/distributions/test_multivariate*.py",
+    "tests/distributions/test_reference_data.py",
+    "tests/nn/test_flows.py",
+    "tests/nn/test_latent.py",
+    "tests/nn/test_noise.py",
+    "tests/training/test_autoencoding.py",
+    "tests/training/test_density.py",
+    "tests/training/test_temperature.py",
+    "tests/test_constraints.py",
+    "tests/test_manual*.py",
+    "tests/test_*metrics.py",
+    "tests/test_notebooks.py",
+    "tests/test_plot.py",
+    "tests/test_uci.py",
+]
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        if matches(item, OPTIMIZED):
+            item.add_marker("optimized")
+        if not item.get_closest_marker("slow") and not matches(item, ONE_JAX):
+            item.add_marker("every_jax")
+    # Going back to optimized code empties JAX's caches, so those tests come before the others.
+    items.sort(key=lambda item: not item.get_closest_marker("optimized"))
+    # The longest start first, so that they do not run alone at the end.
+    items.sort(key=lambda item: not matches(item, ["tests/jobs/test_scale.py"]))
+    gc.freeze()
+
+
+def matches(item: pytest.Item, patterns: list[str]) -> bool:
+    return any(fnmatch(item.nodeid.partition("::")[0], pattern) for pattern in patterns)

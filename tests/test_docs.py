@@ -32,20 +32,27 @@ def _scratch_folder_and_small_data(tmp_path, monkeypatch):
     monkeypatch.setattr(pj.data, "mnist", stand_in)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page):
     namespace = {"__name__": page.stem}
     for number, block in enumerate(blocks(page, "python"), 1):
         exec(compile(block, f"{page.name}, block {number}", "exec"), namespace)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
     for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / link).exists()
 
 
+@pytest.mark.slow
 def test_an_own_loop_carries_batch_statistics(capsys):
     runpy.run_path(str(ROOT / "examples/own_loop.py"))
     assert float(capsys.readouterr().out.split()[-1]) > 0.93
 
 
+@pytest.mark.slow
 def test_classify_takes_fashion_mnist(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["classify.py", "--data", "fashion-mnist", "--epochs", "1"])
     runpy.run_path(str(ROOT / "examples/classify.py"), run_name="__main__")
@@ -83,6 +90,7 @@ def test_the_vae_example_learns_how_pixels_go_together(monkeypatch, capsys):
     assert truth - 0.1 * (truth - independent) < score < truth + 8
 
 
+@pytest.mark.slow
 def test_the_batch_job_resumes_and_leaves_its_results(monkeypatch, capsys):
     for epochs in ("1", "2"):
         monkeypatch.setattr(sys, "argv", ["batch_job.py", "job", "--epochs", epochs, "--bfloat16"])

@@ -34,6 +34,7 @@ def test_calibration_curve_matches_scikit_learn():
     assert np.isnan(accuracy[size == 0]).all()
 
 
+@pytest.mark.optimized
 def test_calibration_error_does_not_drift_over_many_predictions():
     labels = np.arange(2_000_000) % 10 < 9
     error = jax.jit(pj.metrics.calibration_error)(
@@ -132,6 +133,7 @@ def test_equally_uncertain_predictions_share_their_errors():
     assert_allclose(curve.risk, [0, 1 / 4, 1 / 3, 1 / 2])
 
 
+@pytest.mark.optimized
 def test_a_million_ties_do_not_drift():
     d, y = pj.Normal(np.zeros(1_000_000), 1.0), np.full(1_000_000, 0.3)
     assert_allclose(jax.jit(pj.metrics.risk_coverage)(d, y).risk[::1000], 0.09, rtol=1e-4)

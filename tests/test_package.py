@@ -35,6 +35,7 @@ def git_url(folder):
     return f"git+{folder.as_uri()}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("package", [wheel, git_url])
 def test_installs_and_runs_the_demo(package, tmp_path):
     pytest.importorskip("uv", reason="the development dependencies are not installed")

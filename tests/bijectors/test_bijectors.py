@@ -129,6 +129,7 @@ def test_maps_that_are_not_bijective_still_map():
     assert Compose([bj.Abs(), bj.Softmax()])([-1, 1]).tolist() == [0.5, 0.5]
 
 
+@pytest.mark.optimized
 def test_log_dets_are_accurate_at_saturation():
     x = np.array([-200.0, 200.0])
     assert_allclose(Tanh().log_det_jacobian(x), np.log(4) - 400, rtol=1e-6)

@@ -36,7 +36,9 @@ NO_BIJECTION = {
 EXTREMES = [0, 1, 20, 100, 1e4, 1e20, 3e38]
 
 
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("bfloat16", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.optimized
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("name", SETS | NO_BIJECTION)
 def test_extreme_inputs_land_inside(name, dtype):
     constraint, shape = (SETS | NO_BIJECTION)[name]
@@ -54,6 +56,7 @@ def test_extreme_inputs_land_inside(name, dtype):
     assert not jnp.isnan(gradient).any()
 
 
+@pytest.mark.optimized
 def test_half_precision_overflow_stays_positive_definite():
     x = np.array([[6e4, -6e4, 6e4], [-6e4, 1, 20], [0, 200, 0]], np.float16)
     assert jax.jit(lambda x: c.positive_definite.check(bj.PositiveDefinite()(x)))(x).all()
@@ -96,6 +99,7 @@ def test_gradients_reach_finite_bounds_and_skip_infinite_ones():
     assert_allclose([by_low, by_high], [[0, 1, 0, 0], [1, 0, 1, 0]], atol=1e-6)
 
 
+@pytest.mark.optimized
 def test_the_ends_of_a_closed_set_survive_the_round_trip():
     b = transform_to(c.interval(0.0, [1.0, 1.0, inf, inf]))
     assert b(b.inverse([0, 1, 0, inf])).tolist() == [0, 1, 0, inf]

@@ -30,6 +30,7 @@ def both_ways(raw, x):
     return run(raw, x), jax.grad(lambda *args: run(*args).sum(), (0, 1))(raw, x)
 
 
+@pytest.mark.optimized
 def test_values_and_slopes_follow_the_paper():
     knots = [RNG.uniform(0.2, 3, size).astype(np.float32) for size in (8, 8, 7)]
     x = RNG.uniform(-3, 3, 500).astype(np.float32)
@@ -53,6 +54,8 @@ def test_it_is_the_identity_outside_its_range_with_gradients():
     assert np.all(by_x == 2)
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.parametrize("scale", [5, 1e4, 1e37])
 def test_any_output_of_a_network_gives_finite_values_and_gradients(scale):
     raw = (scale * RNG.normal(size=(300, 14))).astype(np.float32)
@@ -60,6 +63,8 @@ def test_any_output_of_a_network_gives_finite_values_and_gradients(scale):
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(results))
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_extreme_knots_give_finite_values_and_gradients():
     knots = [RNG.choice([1e-30, 1e-5, 1, 1e20, 3e38], (300, n)).astype("f") for n in (4, 4, 3)]
     x = np.linspace(-3, 3, 300, dtype=np.float32)

@@ -55,6 +55,7 @@ def test_the_support_of_a_bounded_base_under_a_mixing_map_is_exact():
     assert np.isfinite(of_samples).all()
 
 
+@pytest.mark.optimized
 def test_samples_that_round_to_ties_have_a_density():
     d = Transformed(pj.Normal(np.zeros(3), 8.0), [bj.Ordered(), bj.Sigmoid()])
     run = jax.jit(lambda d: (d.log_prob(d.sample(KEY, 200)), d.log_prob([0.2, 0.1, 0.3])))

@@ -28,7 +28,7 @@ def sweep(case):
 
 @pytest.mark.parametrize(
     "family",
-    mostly_slow(CASES | DERIVED, ["Normal", "Gamma", "Beta", "Gumbel", "Poisson", "VonMises"]),
+    mostly_slow(CASES | DERIVED, ["Normal", "Gumbel", "Poisson"]),
 )
 def test_is_right_in_float32(family):
     case = (CASES | DERIVED)[family]
@@ -41,7 +41,11 @@ def test_is_right_in_float32(family):
 
 
 @pytest.mark.parametrize(
-    "name", ["Gamma", "StudentT", "Weibull", "GeneralizedPareto", "InverseGaussian", "Binomial"]
+    "name",
+    mostly_slow(
+        ["Gamma", "StudentT", "Weibull", "GeneralizedPareto", "InverseGaussian", "Binomial"],
+        ["Weibull"],
+    ),
 )
 def test_float64_reaches_ten_digits(name):
     case, p = CASES[name], np.array([1e-6, 0.01, 0.3, 0.9])
@@ -99,6 +103,7 @@ def test_a_traced_breach_of_such_a_rule_gives_nan():
     assert np.isnan(jax.jit(lambda high: pj.Uniform(1.0, high).mean())(0.0))
 
 
+@pytest.mark.slow
 def test_the_sweep_sees_textbook_formulas_fail():
     class Textbook(pj.Poisson):
         def _log_prob(self, x):
@@ -132,8 +137,9 @@ def test_continuous_bernoulli_mirrors():
     np.testing.assert_allclose(rising.isf(x), 1 - falling.icdf(x), rtol=1e-4)
 
 
-@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_summaries_match_scipy(case):
+@pytest.mark.parametrize("name", mostly_slow(CASES, ["Normal", "Gamma", "Beta", "Poisson"]))
+def test_summaries_match_scipy(name):
+    case = CASES[name]
     d, twin = case.make(*case.example), case.reference(*case.example)
     got = jax.jit(lambda d: (d.mean(), d.variance(), d.entropy()))(d)
     np.testing.assert_allclose(got, [twin.mean(), twin.var(), twin.entropy()], rtol=1e-5)

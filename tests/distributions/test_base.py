@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import probjax as pj
 from probjax.distributions import Param, param
+from tests.marks import mostly_slow
 
 KEY = jax.random.key(0)
 PAIR = jnp.array([0.5, 2.0])
@@ -40,7 +41,7 @@ def score(d):
     return d.log_prob(jnp.ones(d.event_shape))
 
 
-@pytest.mark.parametrize("shape", [(), (0,), (3, 2)])
+@pytest.mark.parametrize("shape", mostly_slow([(), (0,), (3, 2)], [(3, 2)]))
 def test_shapes(make, shape):
     d = make(jnp.ones(shape))
     x, log_prob = d.sample_and_log_prob(KEY, (4,))

@@ -55,6 +55,7 @@ def test_transformed_survives_vmap_and_indexing_and_has_affine_moments():
     assert_allclose(slope, 2)
 
 
+@pytest.mark.optimized
 def test_saturated_samples_have_a_finite_log_prob():
     @jax.jit
     def run(scale):
@@ -113,12 +114,15 @@ def exact_table(rows):
     return {name: np.array([float(row[name]) for row in found]) for name in found[0]}
 
 
+@pytest.mark.optimized
 def test_truncated_normal_in_far_tails_and_on_short_intervals():
     expected, x = exact_table(NORMALS), NORMALS[:, 4]
     arguments = {m: None if m in ("mean", "variance", "entropy") else x for m in expected}
     agree(evaluate(pj.TruncatedNormal(*NORMALS.T[:4]), **arguments), expected)
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_truncated_normal_quantiles_bracket_the_level():
     levels = np.array([1e-30, 1e-9, 1e-3, 0.02, 0.4, 0.9], np.float32)
     found = np.asarray(pj.TruncatedNormal(*NORMALS.T[:4]).icdf(levels[:, None]))
@@ -132,6 +136,8 @@ def test_truncated_normal_quantiles_bracket_the_level():
         assert np.all((under <= level) & (level <= over)), (level, under, over)
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_truncated_normal_gradients_with_infinite_and_far_bounds():
     rows = np.array([(0.5, 1.75, -1, INF, 2), (0, 1, 18, 19.5, 18.25), (1, 2, -INF, 0.5, -1)])
 
@@ -147,6 +153,8 @@ def test_truncated_normal_gradients_with_infinite_and_far_bounds():
         assert_allclose(got, np.transpose(expected), rtol=1e-4, atol=1e-5, err_msg=name)
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_truncated_in_a_tail_and_on_a_short_interval():
     rows = NORMALS[[0, 1, 3, 4]]
     d, x = pj.Truncated(pj.Normal(*rows.T[:2]), *rows.T[2:4]), rows[:, 4]

@@ -49,6 +49,7 @@ def test_beta_binomial():
     assert_allclose(np.transpose(got_summaries), summaries, rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_binomial_entropy_and_kl_to_more_trials():
     p, q = draws(chance, chance)
     q[::2], more = p[::2], TOTALS + np.resize([1, 7, 300], len(TOTALS))
@@ -79,6 +80,7 @@ def test_negative_binomial_entropy_and_kl():
     assert (abs(got[1] / expected - 1) <= 1e-4 + 2 * slack * (1 + abs(t))).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "log_mass"),
     [
@@ -107,6 +109,7 @@ def test_entropy_at_a_billion_trials_is_that_of_the_limit():
     assert_allclose(got, [stats.norm(0, 1e9**0.5 / 2).entropy(), rare, rare, 0], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_entropy_has_a_gradient():
     def exact(t):
         return stats.binom(500, special.expit(t)).entropy()

@@ -92,9 +92,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(
-    "family", mostly_slow(CASES, ["Gamma", "StudentT", "Geometric", "TruncatedNormal"])
-)
+@pytest.mark.parametrize("family", mostly_slow(CASES, ["Gamma", "Geometric"]))
 def test_draws_follow_the_law(family):
     d, cdf = CASES[family]
     x = np.asarray(d.sample(KEY, DRAWS), float)
@@ -119,6 +117,7 @@ def test_directions_follow_the_law():
     assert_allclose(got, cdf[::400] / cdf[-1], rtol=0, atol=(7.3 / DRAWS) ** 0.5)
 
 
+@pytest.mark.slow
 def test_truncated_normal_draws_have_the_gradient_of_their_mean():
     def both(row):
         d = pj.TruncatedNormal(*row)
@@ -129,6 +128,7 @@ def test_truncated_normal_draws_have_the_gradient_of_their_mean():
     assert_allclose(got, expected, rtol=0.02, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "d",
     [

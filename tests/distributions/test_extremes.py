@@ -67,6 +67,7 @@ def test_values(f, at, expected):
     assert_allclose(jax.jit(f)(float(at)), expected, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("f", "at", "expected"), SLOPES)
 def test_gradients(f, at, expected):
     assert_allclose(jax.jit(jax.grad(f))(float(at)), expected, rtol=1e-4)
@@ -76,6 +77,7 @@ def half(x):
     return jnp.asarray(x, jnp.bfloat16)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special, stats
 
 import probjax as pj
+from tests.marks import mostly_slow
 
 KEY = jax.random.key(0)
 PROBS = np.array([0.125, 0.5, 0.0, 0.375])
@@ -27,8 +28,9 @@ CASES = {
 TAILS = np.array([1e-9, 1e-4, 0.1, 0.3, 0.7, 0.99], np.float32).astype(float)
 
 
-@pytest.mark.parametrize(("d", "reference"), CASES.values(), ids=CASES)
-def test_methods_match_scipy(d, reference):
+@pytest.mark.parametrize("name", mostly_slow(CASES, ["Normal", "Categorical logits"]))
+def test_methods_match_scipy(name):
+    d, reference = CASES[name]
     x = np.concatenate([reference.ppf(TAILS), reference.isf(TAILS)]).astype(np.float32)
     density = reference.logpmf if d.support.is_discrete else reference.logpdf
     assert_allclose(d.log_prob(x), density(x.astype(float)), rtol=1e-5)
@@ -51,6 +53,7 @@ def test_samples_follow_the_law(d, reference):
     assert jnp.isfinite(d.log_prob(x)).all()
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("rate", [9.99, 10.0, 1e7, 1e9])
 def test_poisson_draws_keep_their_law_at_large_rates(rate):
     x = np.asarray(pj.Poisson(rate).sample(KEY, 100_000), float)
@@ -59,6 +62,7 @@ def test_poisson_draws_keep_their_law_at_large_rates(rate):
     assert (x % 2).mean() == pytest.approx(0.5, abs=0.01)
 
 
+@pytest.mark.optimized
 def test_quantiles_invert_a_discrete_cdf_at_its_steps():
     d, k = pj.Poisson(4.0), jnp.arange(12.0)
     assert_array_equal(d.icdf(d.cdf(k)), k)
@@ -73,6 +77,8 @@ def test_enumerates_the_support():
     assert_allclose(d.prob(d.enumerate_support()).sum(0), 1, rtol=1e-6)
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.parametrize(
     ("f", "at", "value", "slope"),
     [
@@ -133,6 +139,7 @@ def test_mixture_matches_scipy():
     assert not d.has_grad
 
 
+@pytest.mark.optimized
 def test_mixture_variance_does_not_cancel():
     d = pj.MixtureSameFamily(pj.Categorical(probs=[1, 1]), pj.Normal([9999, 10001], 1.0))
     assert d.variance() == pytest.approx(2)

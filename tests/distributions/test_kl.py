@@ -61,6 +61,7 @@ def test_discrete_rules_and_limits(p, q, expected):
         assert not any(jnp.isnan(g).any() for g in jax.tree.leaves(grads))
 
 
+@pytest.mark.optimized
 def test_gradient_survives_saturation():
     grad = jax.grad(lambda t: pj.kl_divergence(pj.Bernoulli(logits=t), pj.Bernoulli(logits=-1.0)))
     assert grad(22.0) == pytest.approx(23 * special.expit(-22), rel=1e-4)
@@ -116,6 +117,7 @@ def test_empirical_kl_and_its_gradient_are_unbiased(make):
         assert (abs(got.mean(0) - expected) <= 5 * got.std(0) / 50**0.5 + 1e-6).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [pj.Dirichlet, lambda a: pj.Beta(*a)], ids=["Dirichlet", "Beta"])
 def test_the_curvature_between_equals_is_the_fisher_information(make):
     a = np.float32([2.0, 3.0])

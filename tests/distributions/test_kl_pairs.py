@@ -60,6 +60,8 @@ def test_every_pair():
 CLOSE = 1 + 2**-12
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.parametrize(
     ("make", "at", "information"),
     [
@@ -80,6 +82,8 @@ def test_close_members_differ_by_their_fisher_information(make, at, information)
     assert_allclose(kl, information * (at * (CLOSE - 1)) ** 2 / 2, rtol=3e-3)
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_close_members_of_different_families():
     step, flat, waiting = CLOSE - 1, pj.Uniform(), pj.Exponential()
     near = [

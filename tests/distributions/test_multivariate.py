@@ -81,6 +81,7 @@ def test_matrix_normal_is_a_normal_with_kronecker_covariance():
     assert_right(got[2], normal_kl(loc, covs[0], -loc, covs[1]))
 
 
+@pytest.mark.optimized
 def test_low_rank_survives_small_noise_and_forms_no_dense_matrix():
     noise, x = rounded(SIZES) * 2**-20, rounded(FACTOR @ [1, 0.5])
     reference = stats.multivariate_normal(None, rounded(FACTOR @ FACTOR.T) + np.diag(noise))
@@ -107,6 +108,8 @@ def test_a_shared_matrix_is_not_copied():
     assert "50,3,3]" not in text
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_simplex_and_count_densities_at_all_sizes():
     a = LARGE[:, None] * rounded(PROBS)
     x = rounded(PROBS) + 2**-12 * np.array([1, -2, 1])
@@ -223,6 +226,8 @@ def test_lkj_in_two_dimensions_is_a_beta():
     assert_allclose(got[2][:, 1], np.stack([reference.var(), spreads], -1), rtol=1e-4)
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_von_mises_fisher_at_all_concentrations():
     loc, angle = np.eye(10)[0], 1 / np.sqrt(1 + LARGE)
     x = np.pad(np.stack([np.cos(angle), np.sin(angle)], -1), [(0, 0), (0, 8)])
@@ -264,6 +269,7 @@ def test_von_mises_fisher_angles_and_their_slopes():
         assert_allclose(s[0], (ahead - behind) / 0.002, rtol=1e-3, atol=1e-8)
 
 
+@pytest.mark.optimized
 @pytest.mark.slow
 def test_own_samples_have_finite_density_at_extremes():
     families = [
@@ -317,6 +323,8 @@ def wishart_kl(m, p, n, q):
     return gammas + m / 2 * (np.trace(ratio) - 3) - n / 2 * np.linalg.slogdet(ratio)[1]
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 @pytest.mark.parametrize(("step", "rtol"), [(1.0, 2e-5), (2**-10, 1e-3)])
 def test_kl_within_a_family(step, rtol):
     a, tril = rounded(SIZES), rounded(TRIL)
@@ -343,6 +351,8 @@ def test_kl_within_a_family(step, rtol):
         assert_allclose(pj.kl_divergence(p, q), expected, rtol=rtol, err_msg=type(p).__name__)
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_kl_between_directions():
     mean = 1 / np.tanh(4) - 1 / 4
     kl = pj.kl_divergence(EXAMPLES["VonMisesFisher"], pj.VonMisesFisher([0, 0, 1], [0, 4]))

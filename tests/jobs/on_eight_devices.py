@@ -91,6 +91,7 @@ def test_noise_for_each_row_is_not_repeated_across_shards():
     assert_close(run(mesh=mesh_of(AxisType.Explicit, data=8)), run())
 
 
+@pytest.mark.optimized
 def test_a_checkpoint_moves_between_meshes(tmp_path):
     def rows_of_kernels(name, shape):
         return P("data") if name.endswith("kernel") else P()

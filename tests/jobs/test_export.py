@@ -12,6 +12,8 @@ from tests.jobs.common import X, bayesian, finish, start
 KEY = jax.random.key(0)
 
 
+@pytest.mark.slow
+@pytest.mark.every_jax
 def test_a_predictor_runs_at_any_batch_size_in_a_process_without_probjax(tmp_path):
     model, likelihood = bayesian(), pj.likelihoods.categorical
     exported = pj.export_predictor(model, X, likelihood, key=KEY, platforms=["cpu", "cuda", "tpu"])

@@ -107,6 +107,8 @@ def test_propagate(correlated):
     check_lowers(propagate(f, correlated=correlated), x, w)
 
 
+@pytest.mark.slow
+@pytest.mark.every_jax
 @pytest.mark.parametrize(
     ("estimator", "method"), [("weights", "sample"), ("local", "sample"), ("weights", "moments")]
 )

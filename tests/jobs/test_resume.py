@@ -14,6 +14,7 @@ from numpy.testing import assert_array_equal
 
 import probjax as pj
 from tests.jobs.common import X, Y, bayesian, finish, fit, start, steps_in, values
+from tests.marks import mostly_slow
 
 ROWS = np.arange(23, dtype=np.float32)
 
@@ -45,6 +46,8 @@ def forget_after(folder, step):
             shutil.rmtree(folder / str(later))
 
 
+@pytest.mark.slow
+@pytest.mark.optimized
 def test_a_job_that_meets_every_misfortune_ends_bit_identical(tmp_path):
     def job(*misfortune, status):
         return finish(start("-m", "tests.jobs.job", tmp_path, *misfortune), status=status)[0]
@@ -109,8 +112,10 @@ SOURCES = {
 }
 
 
-@pytest.mark.parametrize("source", SOURCES.values(), ids=SOURCES)
-def test_every_kind_of_data_resumes_in_and_between_epochs(source, tmp_path):
+@pytest.mark.optimized
+@pytest.mark.parametrize("name", mostly_slow(SOURCES, ["arrays", "loader"]))
+def test_every_kind_of_data_resumes_in_and_between_epochs(name, tmp_path):
+    source = SOURCES[name]
     options = {"checkpoint_dir": tmp_path, "checkpoint_every": 4, "keep_checkpoints": 9}
     whole = quick(**source())
     assert_identical(quick(**source(), **options), whole)

@@ -12,6 +12,7 @@ from tests.jobs.common import X, Y, bayesian, finish, fit, start, steps_in, valu
 from tests.jobs.on_two_processes import PARTS
 
 
+@pytest.mark.every_jax
 @pytest.mark.slow
 def test_on_eight_devices():
     suite = "tests/jobs/on_eight_devices.py"
@@ -35,6 +36,7 @@ print(json.dumps(main({str(folder)!r}, {terminate})))
     return finish(*(start("-c", code, index) for index in (0, 1)))
 
 
+@pytest.mark.every_jax
 @pytest.mark.slow
 def test_two_processes_stop_together_resume_and_match_one(tmp_path):
     if sys.platform != "linux" or not socket.gethostbyname(socket.gethostname()).startswith("127."):
@@ -72,6 +74,7 @@ def test_two_processes_stop_together_resume_and_match_one(tmp_path):
         assert all(rule in message for rule, message in zip(rules, messages, strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak of memory from /proc")
 def test_peak_memory_does_not_grow_with_ten_times_the_rows(tmp_path):
     code = f"""

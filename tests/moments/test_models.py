@@ -86,6 +86,7 @@ def test_rows_that_depend_on_each_other_are_not_taken_apart():
     assert_allclose(model.moments(X)[0].var, ((X - X.mean(0)) ** 2).sum(1), 1e-5)
 
 
+@pytest.mark.optimized
 def test_memory_does_not_grow_with_the_batch():
     def wide(rngs):
         return nnx.Sequential(
@@ -127,6 +128,8 @@ def headed(head, outputs):
     return bayesian(lambda rngs: nnx.Sequential(nnx.Linear(3, outputs, rngs=rngs), head), 0.4)
 
 
+@pytest.mark.slow
+@pytest.mark.every_jax
 @pytest.mark.parametrize(
     ("head", "outputs", "likelihood"),
     [

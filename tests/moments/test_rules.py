@@ -6,20 +6,26 @@ import numpy as np
 import pytest
 
 from probjax.moments import MuVar, propagate
+from tests.marks import mostly_slow
 from tests.moments import cases
 from tests.moments.monte_carlo import errors, fixed, sampled, uncertain, worst_errors
 
-MODES = [False, pytest.param(True, marks=pytest.mark.slow)]
+MODES = [
+    pytest.param(False, marks=pytest.mark.every_jax),
+    pytest.param(True, marks=pytest.mark.slow),
+]
 
 
 @pytest.mark.parametrize("correlated", MODES)
-@pytest.mark.parametrize("name", cases.EXACT)
+@pytest.mark.parametrize(
+    "name", mostly_slow(cases.EXACT, ["gather", "einsum", "convolution", "cond", "scan"])
+)
 def test_exact_rules(name, correlated):
     assert max(worst_errors(*cases.EXACT[name], correlated=correlated)) < 0.02
 
 
 @pytest.mark.parametrize("correlated", MODES)
-@pytest.mark.parametrize("name", cases.APPROXIMATE)
+@pytest.mark.parametrize("name", mostly_slow(cases.APPROXIMATE, ["max", "softmax", "LayerNorm"]))
 def test_approximate_rules(name, correlated):
     tolerance, *case = cases.APPROXIMATE[name]
     assert max(worst_errors(*case, correlated=correlated)) < tolerance
@@ -68,6 +74,7 @@ def test_a_chain_is_one_function(name):
     assert (abs(result.stddev() - stddev) <= 0.02 * stddev + floor).all()
 
 
+@pytest.mark.optimized
 def test_variances_below_rounding_are_kept():
     y = jax.jit(propagate(jnp.tanh))(MuVar(1.0, 1e-20))
     np.testing.assert_allclose(y.var, 1e-20 / np.cosh(1) ** 4, 1e-4)

@@ -9,6 +9,7 @@ from scipy import integrate, stats
 
 import probjax as pj
 from probjax.nn import bayesianize
+from tests.marks import mostly_slow
 from tests.nn.models import MODELS, TOKENS, Tied, mlp, normal, normalised
 
 KEY = jax.random.key(0)
@@ -25,9 +26,11 @@ def loss(model, x, key):
     return jnp.sum(jnp.sin(y)) + pj.total_loss(losses, dataset_size=100)
 
 
+@pytest.mark.every_jax
 @pytest.mark.parametrize("estimator", ["weights", "local"])
-@pytest.mark.parametrize(("build", "x"), MODELS.values(), ids=MODELS)
-def test_works_on_any_model(build, x, estimator):
+@pytest.mark.parametrize("name", mostly_slow(MODELS, ["Linear", "BatchNorm and Dropout", "tied"]))
+def test_works_on_any_model(name, estimator):
+    build, x = MODELS[name]
     plain = build(nnx.Rngs(0))
     model = bayesianize(plain, init_scale=0.01, estimator=estimator)
     grads = jax.jit(jax.grad(lambda m: m(x, key=KEY)[0].std()))(model)
@@ -117,7 +120,8 @@ def by_train_step(model, num_samples):
     ].model
 
 
-@pytest.mark.parametrize("num_samples", [1, 3])
+@pytest.mark.every_jax
+@pytest.mark.parametrize("num_samples", mostly_slow([1, 3], [1]))
 @pytest.mark.parametrize("route", [by_nnx_grad, by_returning_the_model, by_train_step])
 def test_batch_statistics_get_one_update_a_step(route, num_samples):
     model = route(bayesianize(normalised(nnx.Rngs(0))), num_samples)

@@ -78,6 +78,7 @@ def test_a_relaxed_posterior_is_discrete_in_evaluation_under_a_discrete_prior():
     assert set(np.unique(hard)) == {0, 1}
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("one_hot", [False, True])
 def test_the_kl_of_relaxed_families_survives_samples_that_round_to_corners(one_hot):
     def relaxed(temperature, logit):

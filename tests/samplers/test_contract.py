@@ -134,6 +134,8 @@ def test_shapes_and_dtypes(name):
         assert result.dtype == (jnp.int32 if name in COUNTS else jnp.result_type(dtype, float))
 
 
+@pytest.mark.slow
+@pytest.mark.every_jax
 @pytest.mark.parametrize("name", SAMPLERS)
 def test_lowers_for_accelerators(name):
     (n,) = jax.export.symbolic_shape("n")

@@ -137,6 +137,8 @@ def test_derivatives_of_draws_follow_their_quantiles():
     np.testing.assert_allclose(second, curvature.astype(float), rtol=1e-3)
 
 
+@pytest.mark.slow
+@pytest.mark.every_jax
 @pytest.mark.parametrize(
     ("draw", "slope_of_mean"),
     [

@@ -10,6 +10,7 @@ import os
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 from probjax import special
 
@@ -91,10 +92,15 @@ def evaluate(name, args, dtype=np.float32):
     return jax.tree.map(lambda column: np.asarray(column)[: len(args[0])], result)
 
 
-def precisions(names, short_float64):
-    """Pairs of a name and a type. A short sweep tries float64 once for each table of terms."""
+def precisions(names, short_float64, quick):
+    """Pairs of a name and a type. A short sweep tries float64 once for each table of terms.
+
+    Those with a name outside `quick` are marked slow.
+    """
     wide = names if LONG else short_float64
-    return [(name, np.float32) for name in names] + [(name, np.float64) for name in wide]
+    pairs = [(name, np.float32) for name in names] + [(name, np.float64) for name in wide]
+    assert set(quick) <= set(names)
+    return [pytest.param(n, t, marks=() if n in quick else pytest.mark.slow) for n, t in pairs]
 
 
 def slack(partials, args, dtype):

@@ -10,6 +10,7 @@ import pytest
 from scipy.special import expit
 
 from probjax import special
+from tests.marks import mostly_slow
 from tests.special import reference as ref
 from tests.special.reference import mp
 from tests.special.sweeps import LONG, Draws, as_float32, assert_close, evaluate, precisions, slack
@@ -172,7 +173,11 @@ def sweep(name):
     return args, *ref.derivatives(ALL[name].reference, args, 2 + (name in TWICE_DIFFERENTIATED))
 
 
-@pytest.mark.parametrize(("name", "dtype"), precisions(ALL, IN_FLOAT64))
+QUICK = ["expm1mx", "log_poisson", "log_ndtr", "gammainc", "betainc"]
+
+
+@pytest.mark.every_jax
+@pytest.mark.parametrize(("name", "dtype"), precisions(ALL, IN_FLOAT64, QUICK))
 def test_value_and_gradient(name, dtype):
     case, (args, value, gradient, hessian, *_) = ALL[name], sweep(name)
     tolerance, slope_tolerance = (case.tolerance, 3e-5) if dtype == np.float32 else (1e-12, 1e-10)
@@ -187,7 +192,7 @@ def test_value_and_gradient(name, dtype):
         assert_close(f"{name}, slope {i}", partial, gradient[i], allowed, args)
 
 
-@pytest.mark.parametrize("name", TWICE_DIFFERENTIATED)
+@pytest.mark.parametrize("name", mostly_slow(TWICE_DIFFERENTIATED, ["log_ndtr"]))
 def test_second_derivatives(name):
     args, _, _, hessian, third = sweep(name)
     axes = tuple(range(len(args)))

@@ -7,6 +7,7 @@ from tests.distributions.examples import EXAMPLES
 from tests.marks import mostly_slow
 
 
+@pytest.mark.slow
 def test_the_catalogue_is_current():
     assert catalogue.PAGE.read_text("utf-8") == catalogue.page()
 

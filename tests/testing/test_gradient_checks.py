@@ -100,6 +100,7 @@ def test_the_verdict_does_not_hang_on_the_key(dtype):
         check_backward(f, (fixed(3, seed=seed), 0.7), key=jax.random.key(seed), dtype=dtype)
 
 
+@pytest.mark.optimized
 def test_round_off_in_a_right_gradient_is_allowed_for():
     check_backward(lambda x: jnp.sin(12345.678 * x), X)
     check_backward(lambda x: 1e4 * jax.nn.softmax(x).sum(), X)

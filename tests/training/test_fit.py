@@ -51,7 +51,13 @@ class Batches:
 
 
 @pytest.mark.parametrize(
-    ("batch_size", "estimator"), [(40, "weights"), (13, "weights"), (1, "weights"), (16, "local")]
+    ("batch_size", "estimator"),
+    [
+        (40, "weights"),
+        pytest.param(13, "weights", marks=pytest.mark.slow),
+        pytest.param(1, "weights", marks=pytest.mark.slow),
+        pytest.param(16, "local", marks=pytest.mark.slow),
+    ],
 )
 def test_recovers_the_posterior_of_bayesian_linear_regression(batch_size, estimator):
     # With orthogonal columns the exact posterior is itself a product of independent normals.

@@ -52,6 +52,7 @@ def test_targets_are_paired_with_rows(likelihood, method):
     assert_allclose(d.log_prob(y), d.log_prob(y[:, None]))
 
 
+@pytest.mark.optimized
 def test_the_batch_size_bounds_the_work_and_changes_nothing():
     rows = []
 
