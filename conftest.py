@@ -73,7 +73,6 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     items.sort(key=lambda item: not item.get_closest_marker("optimized"))
     # The longest start first, so that they do not run alone at the end.
     items.sort(key=lambda item: not matches(item, ["tests/jobs/test_scale.py"]))
-    gc.freeze()
 
 
 def matches(item: pytest.Item, patterns: list[str]) -> bool:

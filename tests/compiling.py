@@ -1,4 +1,4 @@
-"""A pytest plugin: XLA skips its machine-code optimizations, except in tests marked `optimized`.
+"""A pytest plugin: XLA optimizes machine code less, except in tests marked `optimized`.
 
 Tests run small programs once, so compiling is most of their time. `XLA_FLAGS` would hold for the
 whole process, so the options are added to each compilation, where they also enter the cache's key.
@@ -10,11 +10,12 @@ import jax
 import pytest
 from jax._src import compiler
 
-CHEAP = {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
+CHEAP = {"xla_backend_optimization_level": 1, "xla_cpu_parallel_codegen_split_count": 1}
 if jax.__version_info__ < (0, 11):
+    CHEAP["xla_backend_optimization_level"] = 0  # On jax 0.12 it gives NaN despite the flag below.
     CHEAP["xla_cpu_use_fusion_emitters"] = False  # The older emitters take half the time.
 
-# At level 0, LLVM's fast instruction selector turns some gradients into NaN (BatchNorm before
+# At level 0, some gradients come out NaN with LLVM's fast instruction selector (BatchNorm before
 # Dropout, on jax 0.10.2). Higher levels never use it, so this flag changes nothing for them.
 NO_FAST_SELECTOR = "--xla_backend_extra_options=-fast-isel=false"
 if NO_FAST_SELECTOR not in (flags := os.environ.get("XLA_FLAGS", "")):
