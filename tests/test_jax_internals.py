@@ -76,7 +76,9 @@ def test_every_name_is_that_of_a_primitive():
         if importlib.util.find_spec(f"jax.experimental.{module}"):
             importlib.import_module(f"jax.experimental.{module}")
     assert pj.nn.summary
+    gc.unfreeze()  # `conftest.py` hides all that exists at the start from the collector.
     real = {x.name for x in gc.get_objects() if issubclass(type(x), core.Primitive)}
+    gc.freeze()
     tables = [x for x in (*vars(ops).values(), *vars(internals).values()) if type(x) is frozenset]
     names = compared_names().union(*tables, RULES, ops.MOVEMENTS, ops.ALONG) - {"key"}
     assert {"reduce_sum", "custom_linear_solve", "debug_print", "shard_map"} <= compared_names()

@@ -30,6 +30,7 @@ def bayesianize(
     Training it with ``elbo`` is Bayes by Backprop (Blundell and others 2015).
 
     >>> import jax
+    >>> from flax import nnx
     >>> model = bayesianize(nnx.Linear(3, 2, rngs=nnx.Rngs(0)))
     >>> y, losses = model(jnp.ones((5, 3)), key=jax.random.key(0))
     >>> y.shape, list(losses)
