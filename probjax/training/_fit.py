@@ -83,8 +83,8 @@ def fit(
         checkpoint_every: Steps between checkpoints. By default the clock decides: after 2 seconds,
             then at doubling times, and at last every 5 minutes.
         keep_checkpoints: How many of the latest to keep.
-        mesh: Devices to split each batch over. By default the mesh that is active or that the
-            model lives on, if any.
+        mesh: Devices to split each batch over, for multi-GPU or TPU data parallelism. By default
+            the mesh that is active or that the model lives on, if any.
         shard_params: An axis of the mesh to split each parameter over, or a function ``(name,
             shape) -> PartitionSpec``. By default parameters stay split as they are, or are copied.
         progress: Whether to show the loss and the time left: as a bar, or in a log as lines.

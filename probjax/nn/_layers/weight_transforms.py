@@ -43,7 +43,7 @@ def transform_weights(
         select: Which parameters, as for ``bayesianize``. By default all.
 
     Returns:
-        A module that is called as the model is, and shares it: the stored weights take the
+        A module that is called as the model is, and shares it. The stored weights take the
         gradients. It is stochastic if the model is, or if ``theta_fn`` has a ``key`` parameter.
     """
     check_callable("transform_weights: theta_fn", theta_fn)
