@@ -1,7 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PRECOMPILE ?= --compile-bytecode
 PYTEST = $(BIN)/python -m pytest -n 2 --dist worksteal --durations 15
+
+# Or each process that a test starts would compile the package's source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-slow test-every-jax bench docs lint lock install
 
@@ -44,5 +48,5 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet uv
 
 $(VENV)/.installed: pyproject.toml requirements.lock | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python -r requirements.lock -e .
+	$(BIN)/uv pip install --quiet $(PRECOMPILE) --python $(BIN)/python -r requirements.lock -e .
 	touch $@

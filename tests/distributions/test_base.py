@@ -198,6 +198,7 @@ def test_bad_input_raises(build, error, message):
         lambda d: pj.kl_divergence(pj.Normal(), d),
     ],
 )
+@pytest.mark.every_jax
 def test_a_traced_invalid_parameter_spoils_its_own_results(method):
     scale = jnp.array([1.0, -1.0])
     values, grads = jax.jit(jax.vmap(jax.value_and_grad(lambda s: method(pj.Normal(s, s)))))(scale)
@@ -216,6 +217,7 @@ def test_a_leaf_made_invalid_later_is_noticed():
     assert jnp.isnan(jax.tree.map(jnp.negative, pj.Normal(1.0, 1.0)).sample(KEY))
 
 
+@pytest.mark.every_jax
 def test_validate_args_true_checks_values():
     d = pj.Poisson(2.0, validate_args=True)
     with pytest.raises(ValueError, match=r"value must be a non-negative integer, got 0\.5"):
@@ -250,6 +252,7 @@ def test_values_outside_the_support():
     assert_array_equal(pj.Categorical(probs=PAIR).log_prob([-1, 2, nan]), [-inf, -inf, nan])
 
 
+@pytest.mark.every_jax
 def test_precision_follows_the_inputs():
     assert pj.Normal(3, 2).dtype == pj.Poisson(3).mean().dtype == jnp.float32
     assert pj.Bernoulli(probs=0.5).sample(KEY).dtype == jnp.int32

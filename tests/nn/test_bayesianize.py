@@ -120,7 +120,6 @@ def by_train_step(model, num_samples):
     ].model
 
 
-@pytest.mark.every_jax
 @pytest.mark.parametrize("num_samples", mostly_slow([1, 3], [1]))
 @pytest.mark.parametrize("route", [by_nnx_grad, by_returning_the_model, by_train_step])
 def test_batch_statistics_get_one_update_a_step(route, num_samples):

@@ -49,7 +49,6 @@ CASES = {
 }
 
 
-@pytest.mark.every_jax
 @pytest.mark.parametrize(("name", "dtype"), precisions(CASES, ["gammainccinv"], ["gammaincinv"]))
 def test_root_and_gradient(name, dtype):
     domain, forward, (low, high), floor = CASES[name]

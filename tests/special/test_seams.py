@@ -28,6 +28,7 @@ def test_incomplete_beta_on_its_seam():
 @pytest.mark.slow
 @pytest.mark.every_jax
 def test_incomplete_beta_on_its_seam_with_multiply_adds_fused_differently(monkeypatch):
-    monkeypatch.delenv("XLA_FLAGS")  # With the flag of `tests/compiling.py`, both levels fuse.
+    # With the flag of `tests/compiling.py`, both levels fuse.
+    monkeypatch.delenv("XLA_FLAGS", raising=False)
     code = "from tests.special.test_seams import check_incomplete_beta; check_incomplete_beta(0)"
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[2], check=True)

@@ -198,6 +198,7 @@ def test_bfloat16_layers_keep_a_float32_posterior_and_loss():
     assert result.history["accuracy"][-1] > 0.9
 
 
+@pytest.mark.every_jax
 def test_learns_and_reports(capsys, monkeypatch):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     options = {"optimizer": optax.adam(0.05), "validation_data": (X[:21], Y[:21]), "progress": True}
