@@ -22,7 +22,14 @@ from probjax.nn._network.blueprint import Leaf, leaves_of, map_arrays
 from probjax.nn._network.collect import call_layer
 from probjax.nn._network.graph_module import GraphModule
 from probjax.nn._network.signature import signature_of, takes_key, with_key
-from probjax.nn._network.state import call_on_copy, seeded, track_updates, variables_of, write
+from probjax.nn._network.state import (
+    call_on_copy,
+    modules_of,
+    seeded,
+    track_updates,
+    variables_of,
+    write,
+)
 from probjax.posteriors import Weights, map_over_draws, suits_vmap, take_draw
 
 
@@ -149,7 +156,7 @@ class Ensemble(GraphModule, HasMembers):
 
 def separate_members(model: nnx.Module) -> None:
     """Gives each member of any ensemble in ``model`` its own arrays, so that they train apart."""
-    for ensemble in [m for _, m in nnx.iter_modules(model) if isinstance(m, Ensemble)]:
+    for ensemble in modules_of(model, Ensemble):
         count, (graphdef, state) = len(ensemble), nnx.split(ensemble.members)
         if any(len(x) < count for x in jax.tree.leaves(state)):
             own = jax.tree.map(lambda x, n=count: x.repeat(n // len(x), 0), state)

@@ -9,7 +9,7 @@ from jax import Array
 from probjax.moments import MuVar
 from probjax.nn._bayesian.ensemble import Ensemble
 from probjax.nn._bayesian.posterior_variables import PosteriorVariables
-from probjax.nn._network.state import holds
+from probjax.nn._network.state import holds, modules_of
 from probjax.posteriors import PointMass, WeightPosterior, Weights
 
 
@@ -43,7 +43,7 @@ def weight_factors(
             "Make an ensemble of whole models"
         )
     factors, parts = [], []
-    for block in _blocks(model):
+    for block in modules_of(model, PosteriorVariables):
         posterior = block.weight_posterior
         own, to_weights = (PointMass(posterior.mean()) if block.use_mean else posterior)._factors()
         factors.append(own)
@@ -51,14 +51,9 @@ def weight_factors(
 
     def model_at(values: list[Weights]) -> Any:
         copy = nnx.clone(model)
-        for block, own, (posterior, to_weights, kl) in zip(
-            _blocks(copy), values, parts, strict=True
-        ):
+        blocks = modules_of(copy, PosteriorVariables)
+        for block, own, (posterior, to_weights, kl) in zip(blocks, values, parts, strict=True):
             block._use(_FixedDraw(posterior, to_weights(own), kl))
         return copy
 
     return factors, model_at
-
-
-def _blocks(model: nnx.Module) -> list[Any]:
-    return [m for _, m in nnx.iter_modules(model) if isinstance(m, PosteriorVariables)]

@@ -54,7 +54,6 @@ class Bayesian(PosteriorVariables, HasMembers):
         others = network.frozen | network.state
         self.state = nnx.data({name: kinds.get(name, Fixed)(x) for name, x in others.items()})
         self.estimator = estimator
-        self.use_mean = False
         # `train()` and `eval()` set these. Until then the model stays in the mode it came in.
         self.deterministic: bool | None = None
         self.use_running_average: bool | None = None

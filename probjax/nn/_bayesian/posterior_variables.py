@@ -21,6 +21,7 @@ class PosteriorVariables(nnx.Module):
 
     def __init__(self, posterior: WeightPosterior, priors: dict[str, Distribution]) -> None:
         self.priors = nnx.data({name: Fixed(prior) for name, prior in priors.items()})
+        self.use_mean = False
         self._store(posterior)
 
     @property

@@ -13,6 +13,7 @@ from jax import Array
 
 from probjax._checks import check_callable, describe
 from probjax.nn._network.signature import signature_of, spread, takes_key
+from probjax.nn._network.state import modules_of
 from probjax.symbolic import evaluate, is_expr
 
 # The customary names for the size of an input's last axis.
@@ -190,7 +191,7 @@ def record_declared_sizes(layer: nnx.Module, sizes: Mapping[str, Any]) -> None:
 
 def deferred_in(model: nnx.Module) -> list[Deferred]:
     """The layers of a model that are still to be built, each once."""
-    return [module for _, module in nnx.iter_modules(model) if isinstance(module, Deferred)]
+    return modules_of(model, Deferred)
 
 
 def check_built(model: nnx.Module, caller: str) -> None:

@@ -23,7 +23,7 @@ from probjax.nn._network.collect import call_layer
 from probjax.nn._network.reuse import Pinnable, earlier_use, pin_draws
 from probjax.nn._network.select import choose
 from probjax.nn._network.signature import signature_of, takes_key
-from probjax.nn._network.state import Fixed, holds, variables_of
+from probjax.nn._network.state import Fixed, holds, modules_of, variables_of
 
 
 def transform_weights(
@@ -126,7 +126,7 @@ class TransformedWeights(Wrapper, Pinnable):
 
     @property
     def _needs_pin(self) -> bool:
-        parts = (part for _, part in nnx.iter_modules(self) if isinstance(part, TransformedWeights))
+        parts = modules_of(self, TransformedWeights)
         return self._pinned_key is None and any(takes_key(part.theta_fn) for part in parts)
 
     def _apply(self, leaf: Leaf, options: dict[str, Array]) -> Array:

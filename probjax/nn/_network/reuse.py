@@ -15,6 +15,8 @@ from flax import nnx
 from jax import Array
 from jax.extend.core import get_opaque_trace_state
 
+from probjax.nn._network.state import modules_of
+
 
 @dataclasses.dataclass(frozen=True)
 class Use:
@@ -110,7 +112,6 @@ def pin_draws(model: nnx.Module, key: Array) -> None:
 
     Those modules are new at each call, so ``earlier_use`` cannot know them again.
     """
-    parts = [part for _, part in nnx.iter_modules(model) if isinstance(part, Pinnable)]
-    for i, part in enumerate(parts):
+    for i, part in enumerate(modules_of(model, Pinnable)):
         if part._needs_pin:
             part._pinned_key = jax.random.fold_in(key, i)

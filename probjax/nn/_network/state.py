@@ -25,9 +25,14 @@ def is_variable(x: Any) -> bool:
     return isinstance(x, nnx.Variable)
 
 
+def modules_of(model: nnx.Module, kind: type[_M]) -> list[_M]:
+    """The modules of that kind in ``model``, itself included, each once."""
+    return [module for _, module in nnx.iter_modules(model) if isinstance(module, kind)]
+
+
 def holds(model: Any, kind: type) -> bool:
     """Whether ``model`` is a module of that kind, or has one inside."""
-    return is_module(model) and any(isinstance(m, kind) for _, m in nnx.iter_modules(model))
+    return is_module(model) and bool(modules_of(model, kind))
 
 
 def variables_of(module: Any) -> _Variables:
