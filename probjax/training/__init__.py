@@ -10,7 +10,7 @@ from probjax.training._clip import clip_each_member
 from probjax.training._density import maximum_likelihood, variational
 from probjax.training._fit import FitResult, fit
 from probjax.training._objectives import Context, Objective, each_member, elbo, kl_warmup
-from probjax.training._preemption import Preempted
+from probjax.training._resuming.preemption import Preempted
 from probjax.training._runner import NonFiniteLossError
 from probjax.training._step import TrainState, train_step
 

@@ -19,8 +19,8 @@ from probjax.nn import ShardParams, place
 from probjax.prediction import check_model
 from probjax.training._loop import Loop
 from probjax.training._objectives import Objective
-from probjax.training._preemption import Preempted
 from probjax.training._progress import Progress
+from probjax.training._resuming.preemption import Preempted
 from probjax.training._runner import Runner
 from probjax.training._step import TrainState
 
@@ -158,8 +158,8 @@ def fit(
     with contextlib.ExitStack() as claims:
         if checkpoint_dir is not None:
             # Orbax takes a second to import.
-            from probjax.training._checkpoints import Checkpoints
-            from probjax.training._fingerprint import Fingerprint
+            from probjax.training._resuming.checkpoints import Checkpoints
+            from probjax.training._resuming.fingerprint import Fingerprint
 
             checkpoints = Checkpoints(checkpoint_dir, checkpoint_every, keep_checkpoints, placement)
             claims.enter_context(checkpoints.claim())

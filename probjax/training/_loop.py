@@ -12,12 +12,12 @@ from jax import Array
 
 from probjax._devices import Placement
 from probjax.data import Arrays, Position, Source, Stream, count_rows
-from probjax.training._preemption import preempted
 from probjax.training._progress import Progress
+from probjax.training._resuming.preemption import preempted
 from probjax.training._runner import NonFiniteLossError, Runner
 
 if TYPE_CHECKING:
-    from probjax.training._checkpoints import Checkpoints
+    from probjax.training._resuming.checkpoints import Checkpoints
 
 
 @dataclasses.dataclass

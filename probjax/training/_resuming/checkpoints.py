@@ -22,8 +22,8 @@ from probjax._storage import (
 )
 from probjax.data import Position
 from probjax.nn import Fixed, variables_of
-from probjax.training._fingerprint import Fingerprint
-from probjax.training._preemption import SigtermHandler, preempted
+from probjax.training._resuming.fingerprint import Fingerprint
+from probjax.training._resuming.preemption import SigtermHandler, preempted
 from probjax.training._step import TrainState, extras_of, for_evaluation, with_model
 
 # By default a run saves whenever it has lasted twice as long as at its last save, within these

@@ -23,9 +23,9 @@ from probjax._devices import Placement
 from probjax._jaxpr import hash_computation
 from probjax._storage import MADE_BY, Contents, differing_setting, longer_schedules, settings_of
 from probjax.data import Arrays, Digest, NoData, Position, Source, Stream
-from probjax.training._data_record import DataRecord
-from probjax.training._history_check import contradiction
 from probjax.training._objectives import Objective
+from probjax.training._resuming.data_record import DataRecord
+from probjax.training._resuming.history_check import contradiction
 from probjax.training._step import TrainState, train_step
 
 _Start = dict[str, Any]
@@ -213,5 +213,5 @@ def _software(key: Array) -> dict[str, Any]:
 @functools.cache
 def _checksum_of_sources() -> int:
     """Unlike the version, it also changes between releases."""
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    files = sorted(Path(__file__).parents[2].rglob("*.py"))
     return zlib.crc32(b"".join(file.read_bytes() for file in files))

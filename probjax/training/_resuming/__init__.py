@@ -1,0 +1,1 @@
+"""Saving a run, telling it from other runs, and going on with it."""
