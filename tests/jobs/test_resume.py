@@ -217,7 +217,7 @@ def test_runs_and_saves_keep_out_of_each_other(finished, tmp_path):
 
 
 def test_by_default_the_clock_decides(tmp_path, monkeypatch):
-    from probjax.training import _checkpoints
+    from probjax.training._resuming import checkpoints
 
     class Clock:
         now = 0.0
@@ -228,7 +228,7 @@ def test_by_default_the_clock_decides(tmp_path, monkeypatch):
     def pass_time(metrics):
         clock.now += 1.25 if metrics["epoch"] <= 10 else 200
 
-    monkeypatch.setattr(_checkpoints, "time", clock := Clock())
+    monkeypatch.setattr(checkpoints, "time", clock := Clock())
     quick(epochs=16, checkpoint_dir=tmp_path, keep_checkpoints=99, callback=pass_time)
     assert [step // 6 for step in steps_in(tmp_path)] == [2, 5, 11, 13, 15, 16]
 
