@@ -40,10 +40,12 @@ from probjax.bijectors._spline import RationalQuadraticSpline
 from probjax.bijectors._tanh import Tanh
 from probjax.bijectors._triangles import (
     CorrCholesky,
+    CorrMatrix,
     LowerCholesky,
     LowerTriangular,
     PositiveDefinite,
 )
+from probjax.bijectors._zero_sum import ZeroSum
 
 __all__ = [
     "CDF",
@@ -53,6 +55,7 @@ __all__ = [
     "Compose",
     "Concatenate",
     "CorrCholesky",
+    "CorrMatrix",
     "Exp",
     "Identity",
     "Independent",
@@ -76,6 +79,7 @@ __all__ = [
     "StickBreaking",
     "Tanh",
     "TriangularLinear",
+    "ZeroSum",
     "biject_to",
     "transform_to",
 ]

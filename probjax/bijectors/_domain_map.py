@@ -20,10 +20,12 @@ from probjax.bijectors._rearrange import Identity
 from probjax.bijectors._simplex import Softmax, StickBreaking
 from probjax.bijectors._triangles import (
     CorrCholesky,
+    CorrMatrix,
     LowerCholesky,
     LowerTriangular,
     PositiveDefinite,
 )
+from probjax.bijectors._zero_sum import ZeroSum
 from probjax.constraints import Constraint, JoinedSet, check_constraint_type, invertible_lower
 
 Factory: TypeAlias = Callable[[Any], Bijector]
@@ -140,6 +142,8 @@ biject_to.register(type(c.lower_triangular), lambda _: LowerTriangular())
 biject_to.register(type(c.lower_cholesky), lambda _: LowerCholesky())
 biject_to.register(type(c.corr_cholesky), lambda _: CorrCholesky())
 biject_to.register(type(c.positive_definite), lambda _: PositiveDefinite())
+biject_to.register(type(c.corr_matrix), lambda _: CorrMatrix())
+biject_to.register(c.ZeroSumSet, lambda set_: ZeroSum(set_.ndims))
 biject_to.register(type(c.sphere), _no_bijection)
 biject_to.register(type(c.nonzero), _no_bijection)
 biject_to.register(type(invertible_lower), _no_bijection)

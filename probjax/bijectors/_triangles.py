@@ -14,6 +14,7 @@ from probjax.bijectors._floats import bounded_exp, strictly_between
 from probjax.bijectors._hyperbolic import arcsinh, hypot, log_cosh, tanh
 from probjax.constraints import (
     corr_cholesky,
+    corr_matrix,
     lower_cholesky,
     lower_triangular,
     positive_definite,
@@ -126,9 +127,7 @@ class PositiveDefinite(_FromTriangle):
     def _forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
         factor = LowerCholesky()(x)
         limit = math.sqrt(jnp.finfo(x.dtype).max / (4 * factor.shape[-1] + 4))
-        factor = jnp.clip(factor, -limit, limit)
-        product = jnp.matmul(factor, factor.mT, precision="highest")
-        return jnp.tril(product) + jnp.tril(product, -1).mT, self._log_det(x)
+        return outer_product(jnp.clip(factor, -limit, limit)), self._log_det(x)
 
     def _inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
         x = LowerCholesky().inverse(cholesky(y))
@@ -140,17 +139,53 @@ class PositiveDefinite(_FromTriangle):
         return size * math.log(2) + (jnp.arange(size + 1, 1, -1) * logs).sum(-1)
 
     def _into_codomain(self, y: Array) -> Array:
-        info = jnp.finfo(y.dtype)
-        wide = widen(jax.lax.stop_gradient(y))
-        margin, largest = (y.shape[-1] + 2) * float(info.eps), float(info.max) / 4
-        least = max(float(info.tiny), float(jnp.finfo(wide.dtype).tiny) / 1e-8)
-        diagonal = jnp.clip(jnp.linalg.diagonal(wide), least, largest)
-        # Only float16 overflows here, and then keeps nothing but its diagonal.
-        wide = jnp.where((wide <= largest).all((-2, -1), keepdims=True), wide, 0)
-        trial = cholesky(with_diagonal(wide, diagonal / (1 + margin)))
-        safe = (jnp.linalg.diagonal(trial) > 0).all(-1, keepdims=True)
-        raised = with_diagonal(wide, jnp.where(safe, diagonal, diagonal * (1 + 2 * margin)))
-        return raised.astype(y.dtype)
+        return safely_definite(y).astype(y.dtype)
+
+
+class CorrMatrix(_FromTriangle):
+    """From ``n (n - 1) / 2`` numbers to the correlation matrix that their ``CorrCholesky`` factors.
+
+    The determinant is that of the entries below the diagonal, as in the density of ``LKJ``. A
+    result that is singular to within rounding is shrunk toward the identity by that much.
+    """
+
+    codomain = corr_matrix
+    _offset = -1
+
+    def _forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        return with_diagonal(outer_product(CorrCholesky()(x)), jnp.ones(())), self._log_det(x)
+
+    def _inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
+        x = CorrCholesky().inverse(cholesky(y))
+        return x, -self._log_det(x)
+
+    def _log_det(self, x: Array) -> Array:
+        shrink = -log_cosh(self._fill(x))
+        return (shrink * jnp.arange(shrink.shape[-1], 0, -1)).sum((-2, -1))
+
+    def _into_codomain(self, y: Array) -> Array:
+        raised = safely_definite(y)  # Its diagonal is constant.
+        return with_diagonal(raised / raised[..., :1, :1], jnp.ones(())).astype(y.dtype)
+
+
+def outer_product(factor: Array) -> Array:
+    """``factor @ factor.T``, exactly symmetric."""
+    product = jnp.matmul(factor, factor.mT, precision="highest")
+    return jnp.tril(product) + jnp.tril(product, -1).mT
+
+
+def safely_definite(y: Array) -> Array:
+    """``y`` in float32 or wider, with its diagonal raised if rounding could make it singular."""
+    info = jnp.finfo(y.dtype)
+    wide = widen(jax.lax.stop_gradient(y))
+    margin, largest = (y.shape[-1] + 2) * float(info.eps), float(info.max) / 4
+    least = max(float(info.tiny), float(jnp.finfo(wide.dtype).tiny) / 1e-8)
+    diagonal = jnp.clip(jnp.linalg.diagonal(wide), least, largest)
+    # Only float16 overflows here, and then keeps nothing but its diagonal.
+    wide = jnp.where((wide <= largest).all((-2, -1), keepdims=True), wide, 0)
+    trial = cholesky(with_diagonal(wide, diagonal / (1 + margin)))
+    safe = (jnp.linalg.diagonal(trial) > 0).all(-1, keepdims=True)
+    return with_diagonal(wide, jnp.where(safe, diagonal, diagonal * (1 + 2 * margin)))
 
 
 def with_diagonal(matrix: Array, diagonal: Array) -> Array:

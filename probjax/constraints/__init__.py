@@ -22,6 +22,7 @@ from probjax.constraints._constraint import (
 from probjax.constraints._layout import Layout, cat_layout, stack_layout
 from probjax.constraints._matrices import (
     corr_cholesky,
+    corr_matrix,
     invertible_lower,
     invertible_upper,
     lower_cholesky,
@@ -56,6 +57,7 @@ from probjax.constraints._scalars import (
     unit_interval,
 )
 from probjax.constraints._vectors import (
+    ZeroSumSet,
     log_weights,
     multinomial,
     one_hot,
@@ -65,6 +67,7 @@ from probjax.constraints._vectors import (
     simplex,
     sphere,
     weights,
+    zero_sum,
 )
 
 __all__ = [
@@ -72,6 +75,7 @@ __all__ = [
     "boolean",
     "cat",
     "corr_cholesky",
+    "corr_matrix",
     "dependent",
     "extended_real",
     "greater_than",
@@ -110,4 +114,5 @@ __all__ = [
     "stack",
     "unit_interval",
     "weights",
+    "zero_sum",
 ]

@@ -104,6 +104,21 @@ class _PositiveDefinite(_Square):
         return "symmetric and positive definite"
 
 
+class _CorrMatrix(_PositiveDefinite):
+    def _check_square(self, x: Array) -> Array:
+        ones, slack = with_slack(diagonal(x))
+        return super()._check_square(x) & all_last(jnp.abs(ones - 1) <= 2 * slack)
+
+    def _fault(self, x: Array) -> str:
+        return "Its diagonal is not 1" if positive_definite.check(x) else super()._fault(x)
+
+    def _coordinates(self, x: Array) -> Array:
+        return x[np.tril_indices(len(x), -1)]
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}, with a diagonal of 1"
+
+
 def _is_finite_triangle(x: Array, *, lower: bool) -> Array:
     """In one sum: a weight of 0 removes a finite entry, and makes NaN of any other."""
     x = with_slack(x)[0]
@@ -130,3 +145,4 @@ invertible_upper: Constraint = _InvertibleTriangular(lower=False)
 lower_cholesky: Constraint = _LowerCholesky()
 corr_cholesky: Constraint = _CorrCholesky()
 positive_definite: Constraint = _PositiveDefinite()
+corr_matrix: Constraint = _CorrMatrix()

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from probjax._checks import describe, wide_dtype
+from probjax._checks import check_count, describe, wide_dtype
+from probjax._pytree import static
 from probjax.constraints._combinators import independent
 from probjax.constraints._constraint import Constraint
 from probjax.constraints._scalars import nonnegative_integer, real
@@ -126,6 +127,55 @@ class _Permutation(_Ordered):
 
     def __repr__(self) -> str:
         return "the integers from 0 to n - 1 in some order"
+
+
+class ZeroSumSet(Constraint):
+    """Arrays that sum to 0 along each of their last ``ndims`` axes."""
+
+    ndims: int = static()
+    _is_lower_dimensional = True
+
+    @property
+    def event_dim(self) -> int:
+        return self.ndims
+
+    def check(self, x: ArrayLike) -> Array:
+        x = self._with_event_axes(x)
+        axes = range(-self.ndims, 0)
+        inside = all_last(real.check(x), self.ndims)
+        for axis in axes:
+            rows, slack = with_slack(jnp.moveaxis(x, axis, -1))
+            # A small row has the rounding errors of the large ones that it was centered with.
+            size = row_sum(jnp.abs(rows)).max(axes[1:], keepdims=True, initial=0)
+            inside &= all_last(jnp.abs(row_sum(rows)) <= slack * size, self.ndims - 1)
+        return inside
+
+    def feasible_like(self, x: Array) -> Array:
+        return jnp.zeros_like(x)
+
+    def _coordinates(self, x: Array) -> Array:
+        """Helmert's orthonormal contrasts: densities refer to volume within the subspace."""
+        for _ in range(self.ndims):
+            k = jnp.ones_like(x[..., 1:]).cumsum(-1)
+            contrasts = (x.cumsum(-1)[..., :-1] - k * x[..., 1:]) / jnp.sqrt(k * (k + 1))
+            x = jnp.moveaxis(contrasts, -1, 0)
+        return x.ravel()
+
+    def __repr__(self) -> str:
+        axes = "the last axis" if self.ndims == 1 else f"each of the last {self.ndims} axes"
+        return f"finite and sum to 0 along {axes}"
+
+
+def zero_sum(ndims: int = 1) -> Constraint:
+    """Sum-to-zero constraint, which makes group effects identifiable beside an intercept.
+
+    Args:
+        ndims: How many trailing axes each sum to 0.
+
+    Returns:
+        A constraint with ``ndims`` event axes.
+    """
+    return ZeroSumSet(check_count(ndims, "ndims", "zero_sum"))
 
 
 def multinomial(total_count: ArrayLike) -> Constraint:

@@ -29,6 +29,7 @@ CASES = {
         (5,),
     ),
     "CorrCholesky": (bj.CorrCholesky(), (2, 6)),
+    "CorrMatrix": (bj.CorrMatrix(), (2, 6)),
     "Exp": (bj.Exp(), ()),
     "Identity": (bj.Identity(), (2,)),
     "Independent": (bj.Independent(bj.Affine(0, [2, 3]), 2), (4, 3, 2)),
@@ -52,6 +53,7 @@ CASES = {
     "StickBreaking": (bj.StickBreaking(), (2, 3)),
     "Tanh": (bj.Tanh(), (5,)),
     "TriangularLinear": (bj.TriangularLinear([LOWER, 2 * LOWER]), (4, 1, 3)),
+    "ZeroSum": (bj.ZeroSum(2), (2, 2, 3)),
 }
 
 VARIANTS = {

@@ -23,6 +23,8 @@ SETS = {
     "lower_cholesky": (c.lower_cholesky, (3, 3)),
     "corr_cholesky": (c.corr_cholesky, (4, 4)),
     "positive_definite": (c.positive_definite, (4, 4)),
+    "corr_matrix": (c.corr_matrix, (4, 4)),
+    "zero_sum": (c.zero_sum(2), (3, 4)),
     "independent": (c.independent(c.less_than(0), 2), (2, 3)),
     "cat": (c.cat([c.simplex, c.positive, c.real], [3, 2, 1]), (6,)),
     "stack": (c.stack([c.lower_triangular, c.lower_cholesky]), (2, 2, 2)),
