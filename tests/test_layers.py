@@ -12,7 +12,7 @@ import probjax as pj
 
 ROOT = Path(pj.__file__).parent
 ORDER = [
-    *("_checks", "_promotion", "_pytree", "_sharing", "_pairing"),
+    *("_checks", "_promotion", "_pytree", "_sharing", "_pairing", "_weighting"),
     *("_jaxpr", "special", "constraints", "samplers", "bijectors"),
     *("distributions", "_targets", "_jacobians", "moments", "posteriors"),
     *("symbolic", "cost", "losses", "likelihoods"),

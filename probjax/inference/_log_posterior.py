@@ -8,8 +8,10 @@ import jax.numpy as jnp
 from flax import nnx
 from jax import Array
 
-from probjax._targets import match_targets
-from probjax.data import as_arrays, unpack
+from probjax._promotion import standard_promotion
+from probjax._targets import target_log_probs
+from probjax._weighting import fill_ignored_rows, row_weights, weighted
+from probjax.data import as_arrays, split_batch
 from probjax.losses import base_name, for_each_row, is_kl, is_per_dataset
 from probjax.nn import (
     Bayesian,
@@ -32,6 +34,7 @@ from probjax.prediction import (
 _NAME = "log_posterior"
 
 
+@standard_promotion
 def log_posterior(model: nnx.Module, data: Any, likelihood: Likelihood) -> "LogPosterior":
     """The unnormalised log-posterior of a network's weights, for MCMC such as HMC or NUTS.
 
@@ -47,7 +50,7 @@ def log_posterior(model: nnx.Module, data: Any, likelihood: Likelihood) -> "LogP
     Args:
         model: Its Bayesian blocks say which weights are random and what their priors are; other
             parameters stay as they are. A plain model is taken as ``bayesianize(model)``.
-        data: A pair ``(x, y)``.
+        data: A pair ``(x, y)``, or ``(x, y, weights)`` with weights for each row or each target.
         likelihood: A function from the model's output to the distribution of ``y``.
 
     Returns:
@@ -57,10 +60,9 @@ def log_posterior(model: nnx.Module, data: Any, likelihood: Likelihood) -> "LogP
     check_likelihood(likelihood, _NAME)
     if holds(model, Ensemble):
         raise TypeError(f"{_NAME}: model must be one model, got an Ensemble. Pass ensemble[0]")
-    unpack(data, _NAME, "data")
-    x, y = as_arrays(tuple(data), "data")[0]
+    x, y, sample_weights = as_arrays(split_batch(data, _NAME, "data"), "data")[0]
     model = nnx.clone(model) if holds(model, Bayesian) else bayesianize(model)
-    f = LogPosterior(model, x, y, likelihood)
+    f = LogPosterior(model, (fill_ignored_rows(x, sample_weights), y, sample_weights), likelihood)
     jax.eval_shape(f, f.position)  # Faults show here, and not in the depths of a sampler.
     return f
 
@@ -72,18 +74,21 @@ class LogPosterior:
         position: The model's posterior means, by name: an argument to start from.
     """
 
-    def __init__(self, model: nnx.Module, x: Any, y: Any, likelihood: Likelihood) -> None:
-        self._model, self._x, self._y, self._likelihood = model, x, y, likelihood
+    def __init__(
+        self, model: nnx.Module, data: tuple[Any, Any, Any], likelihood: Likelihood
+    ) -> None:
+        self._model, self._data, self._likelihood = model, data, likelihood
         self.position = posterior_means(model, _NAME)
         self._shapes = {name: w.shape for name, w in self.position.items()}
 
+    @standard_promotion
     def __call__(self, weights: Mapping[str, Array]) -> Array:
         """The unnormalised log-density at ``weights``, which are shaped like ``position``."""
         self._check(weights, (), "weights")
-        model, x = at_weights(self._model, weights, _NAME), jax.tree.map(jnp.asarray, self._x)
-        output, losses = run_model(model, x, jax.random.key(0))
+        model, (x, y, sample_weights) = at_weights(self._model, weights, _NAME), self._data
+        output, losses = run_model(model, jax.tree.map(jnp.asarray, x), jax.random.key(0))
         distribution = apply_likelihood(self._likelihood, output)
-        total = distribution.log_prob(match_targets(distribution, self._y, _NAME)).sum()
+        total = target_log_probs(distribution, y, sample_weights, _NAME).sum()
         for prefix, block in bayesian_blocks(model, _NAME).items():
             total += sum(p.log_prob(weights[prefix + n]).sum() for n, p in block.prior().items())
         for name, loss in losses.items():
@@ -93,7 +98,8 @@ class LogPosterior:
                     f"form, got one that reports the loss {name!r}"
                 )
             if not is_per_dataset(name):
-                total -= len(self._y) * for_each_row(loss, len(self._y)).mean()
+                of_rows = jnp.broadcast_to(for_each_row(loss, len(y)), len(y))
+                total -= weighted(of_rows, row_weights(sample_weights)).sum()
             elif base_name(name) != "weight_kl":
                 total -= loss
         return total

@@ -68,3 +68,46 @@ def test_bad_input_raises():
         pj.training.log_posterior(pj.nn.GaussianLatent(3, 2, rngs=rngs), (X, Y), pj.Normal)
     with pytest.raises(TypeError, match="got an Ensemble"):
         pj.training.log_posterior(pj.nn.Ensemble([model]), (X, Y), pj.Normal)
+
+
+def test_weights_count_as_copies_of_rows():
+    def penalise(z):
+        pj.nn.add_loss("activity", z**2)
+        return z
+
+    linear = pj.nn.bayesianize(nnx.Linear(3, 4, rngs=nnx.Rngs(0)))
+    model, copies = pj.nn.StochasticSequential(linear, penalise), np.array([2, 0, 1, 3, 0, 1])
+    x, y = np.array(X), np.array([0, -100, 3, 1, 7, 2])
+    x[4] = np.nan
+    results = []
+    for data in (x, y, copies), (x.repeat(copies, 0), y.repeat(copies)):
+        f = pj.training.log_posterior(model, data, pj.likelihoods.categorical)
+        results.append(jax.jit(jax.value_and_grad(f))(f.position))
+    jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=1e-5, atol=1e-6), *results)
+
+
+@pytest.mark.parametrize("likelihood", [pj.Normal, lambda z: pj.Independent(pj.Normal(z), 1)])
+def test_each_target_may_have_a_weight(likelihood):
+    weights = np.arange(12).reshape(6, 2) % 3 / 2
+    data = X, np.where(weights > 0, Y, np.nan), weights
+    f = pj.training.log_posterior(nnx.Linear(3, 2, rngs=nnx.Rngs(0)), data, likelihood)
+    w, b = normal(3, 2), np.float32([0.5, -1])
+    value, grads = jax.jit(jax.value_and_grad(f))({"kernel": w, "bias": b})
+    prior = stats.norm.logpdf(np.append(w, b)).sum()
+    assert_allclose(value, np.sum(weights * stats.norm.logpdf(Y, X @ w + b)) + prior, rtol=1e-5)
+    assert_allclose(grads["kernel"], X.T @ (weights * (Y - X @ w - b)) - w, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        ([1, 1, -2, 1, 1, 1], r"weights must be finite and not negative, got -2 at index \(2,\)"),
+        (np.full((6, 2), np.nan), r"got nan at index \(0, 0\)"),
+        (np.full(6, np.inf), "got inf"),
+        (np.ones(2), r"first axis for the 6 rows of data, got shape \(2,\). For class weights"),
+        (np.ones((6, 3)), r"shape \(6,\) or \(6, 2\), for each row or each target, got \(6, 3\)"),
+    ],
+)
+def test_bad_weights_raise(weights, message):
+    with pytest.raises(ValueError, match=message):
+        pj.training.log_posterior(nnx.Linear(3, 2, rngs=nnx.Rngs(0)), (X, Y, weights), pj.Normal)

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 
+from probjax._weighting import as_weights
 from probjax.data._rows import count_rows
 from probjax.data._sources.blocks import as_arrays
 from probjax.data._sources.reader import Reader
@@ -33,6 +34,23 @@ def unpack(data: Any, caller: str, name: str) -> tuple[Any, Any, int]:
             f"{caller}: {subject} must be a pair (x, y), got {jax.tree.structure(data)}"
         )
     return data[0], data[1], count_rows(data, name)
+
+
+def split_batch(data: Any, caller: str, name: str = "batch") -> tuple[Any, Any, Any]:
+    """The inputs, the targets and the checked weights, or ``None``, all with equal row counts."""
+    if not isinstance(data, tuple | list) or len(data) not in (2, 3):
+        raise TypeError(
+            f"{caller}: {'a batch' if name == 'batch' else name} must be a pair (x, y) or a triple "
+            f"(x, y, weights), got {jax.tree.structure(data)}"
+        )
+    x, y, weights = (*data, None)[:3]
+    rows, weights = count_rows(data[:2], name), as_weights(weights, f"{caller}: weights")
+    if weights is not None and weights.shape[:1] != (rows,):
+        raise ValueError(
+            f"{caller}: weights must have a first axis for the {rows} rows of {name}, got shape "
+            f"{weights.shape}. For class weights, pass class_weights[y]"
+        )
+    return x, y, weights
 
 
 def _is_batches(data: Any) -> bool:

@@ -1,0 +1,105 @@
+"""Sample weights: frequencies, so that a weight of 2 is two copies and a weight of 0 is none.
+
+Weights cover the leading axes of the targets. A row counts as often as its heaviest target, so one
+with some padding is one row, and one with nothing else is none. ``None`` stands for all ones.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probjax._checks import (
+    Shape,
+    as_numpy,
+    check_float_range,
+    drop_trailing_ones,
+    eagerly,
+    is_traced,
+    wide_dtype,
+    widen,
+)
+
+
+def as_weights(weights: Any, subject: str, place: Any = " at index {}".format) -> Any:
+    """``weights`` as floats, on the host if concrete. An invalid one raises, or is NaN if traced.
+
+    ``place`` gives the words for an index.
+    """
+    if weights is None:
+        return None
+    if is_traced(weights):
+        weights = widen(jnp.asarray(weights))
+        return jnp.where((weights >= 0) & (weights < jnp.inf), weights, jnp.nan)
+    host = as_numpy(weights, subject, place)
+    if host.dtype.kind not in "biu" and not jnp.issubdtype(host.dtype, jnp.floating):
+        raise TypeError(f"{subject} must be an array of real numbers, got {host.dtype}")
+    check_float_range(host, subject, place)
+    floats = host.astype(wide_dtype(jax.dtypes.canonicalize_dtype(host.dtype)), copy=False)
+    if not (is_valid := (floats >= 0) & (floats < np.inf)).all():
+        index = tuple(map(int, np.unravel_index(is_valid.argmin(), host.shape)))
+        raise ValueError(
+            f"{subject} must be finite and not negative, got {host[index]}{place(index)}"
+        )
+    return floats
+
+
+def match_weights(weights: Any, shape: Shape, caller: str) -> Any:
+    """``weights``, checked and with axes of size 1 added, to broadcast to targets of ``shape``."""
+    if (weights := as_weights(weights, f"{caller}: weights")) is None:
+        return None
+    own = drop_trailing_ones(weights.shape)
+    if own != shape[: len(own)] or (not own and drop_trailing_ones(shape[:1])):
+        options = dict.fromkeys(shape[: n + 1] for n in range(len(shape) or 1))
+        raise ValueError(
+            f"{caller}: weights must have the shape {' or '.join(map(str, options))}, for each row "
+            f"or each target, got {weights.shape}. For class weights, pass class_weights[y]"
+        )
+    return weights.reshape(own + (1,) * (len(shape) - len(own)))
+
+
+def row_weights(weights: Any) -> Any:
+    """How many times each row counts."""
+    if weights is None or weights.ndim < 2:
+        return weights
+    axes = tuple(range(1, weights.ndim))
+    return weights.max(axes, initial=0) + 0 * weights.sum(axes)  # XLA's maximum may drop a NaN.
+
+
+def weighted(values: Array, weights: Any) -> Array:
+    """``values`` times the ``weights`` of their leading axes: 0 for a weight of 0, even of NaN."""
+    if weights is None:
+        return values
+    own = drop_trailing_ones(weights.shape)
+    weights = weights.reshape(own + (1,) * (values.ndim - len(own)))
+    return weights * jnp.where(weights == 0, 0, values)
+
+
+def weighted_mean(values: Array, weights: Any, if_none: float = np.nan) -> Array:
+    """The mean of ``values`` under the ``weights`` of their leading axes."""
+    if weights is None:
+        return values.mean()
+    return ratio(weighted(values, weights).mean(), weights.mean(), if_none)
+
+
+def ratio(total: Any, weight: Any, if_none: float = 0.0) -> Array:
+    """``total / weight``, with a finite gradient where the weight is 0."""
+    return jnp.where(weight == 0, if_none, total / jnp.where(weight == 0, 1, weight))
+
+
+def fill_ignored_rows(x: Any, weights: Any) -> Any:
+    """Inputs with 0 for what is not finite in a row of weight 0, or gradients would be NaN."""
+    if weights is None:
+        return x
+
+    def fill(leaf: Any) -> Any:
+        if not jnp.issubdtype(leaf.dtype, jnp.floating):
+            return leaf
+        is_ignored = (row_weights(weights) == 0).reshape((-1,) + (1,) * (leaf.ndim - 1))
+        xp = np if isinstance(leaf, np.ndarray) and isinstance(weights, np.ndarray) else jnp
+        return xp.where(is_ignored & ~xp.isfinite(leaf), leaf.dtype.type(0), leaf)
+
+    with eagerly():
+        return jax.tree.map(fill, x)
