@@ -9,6 +9,7 @@ from probjax.nn._bayesian.blocks import (
 )
 from probjax.nn._bayesian.ensemble import Ensemble, separate_members
 from probjax.nn._bayesian.fingerprint import Fingerprint, FlatModel
+from probjax.nn._bayesian.freezing import Freezing
 from probjax.nn._bayesian.linearized import Linearized
 from probjax.nn._bayesian.members import holds_members, mean_over_members, members_of
 from probjax.nn._bayesian.module import Bayesian, pinned_draws
@@ -43,7 +44,15 @@ from probjax.nn._network.network import AT_MEAN, Mode, Network
 from probjax.nn._network.reuse import pin_draws
 from probjax.nn._network.sharding import ShardParams, hand_back, place
 from probjax.nn._network.signature import signature_of, spread, takes_key
-from probjax.nn._network.state import Fixed, holds, map_over_keys, modules_of, seeded, variables_of
+from probjax.nn._network.state import (
+    Fixed,
+    holds,
+    is_trainable,
+    map_over_keys,
+    modules_of,
+    seeded,
+    variables_of,
+)
 from probjax.nn._recurrence.recurrent import recurrent
 from probjax.nn._summaries.summary import Summary, summary
 

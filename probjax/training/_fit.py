@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 from probjax._checks import as_key, check_callable, check_count
 from probjax._promotion import standard_promotion
 from probjax.data import NoData, Position, Source, as_source
-from probjax.nn import ShardParams, place
+from probjax.nn import Freezing, ShardParams, place
 from probjax.prediction import check_model
 from probjax.training._loop import Loop
 from probjax.training._objectives import Objective
@@ -54,6 +54,7 @@ def fit(
     steps_per_epoch: int | None = None,
     validation_data: Any = None,
     dataset_size: int | None = None,
+    trainable: Any = None,
     checkpoint_dir: str | os.PathLike[str] | None = None,
     checkpoint_every: int | None = None,
     keep_checkpoints: int = 3,
@@ -83,6 +84,9 @@ def fit(
         validation_data: Like ``data``. Scored in evaluation mode after each epoch.
         dataset_size: The number of rows, which scales the KL. Needed for an iterable that is not a
             list and has no ``dataset_size`` attribute.
+        trainable: Which parameters to train, for fine-tuning: a part of a name such as ``"head"``,
+            ``nnx.LoRAParam``, or any other ``select`` of ``bayesianize``. The rest are frozen, with
+            the batch statistics of their layers. By default all are trained.
         checkpoint_dir: A folder or ``gs://`` URL to save the run to, in the background. The same
             call then goes on from the latest checkpoint, and ends as if it had never stopped.
         checkpoint_every: Steps between checkpoints. By default the clock decides: after 2 seconds,
@@ -128,6 +132,7 @@ def fit(
     if allow_changes and checkpoint_dir is None:
         raise ValueError("fit: allow_changes needs a checkpoint_dir, got True and none")
     key = as_key(key, "fit")
+    freezing = Freezing.of(model, trainable, "fit")  # While its submodules are the caller's own.
     model, placement = place(model, mesh, shard_params, "fit", data)
     shared = {"key": jax.random.key_data(key).tolist(), "epochs": epochs, "batch_size": batch_size}
     told = placement.from_all(shared)
@@ -152,8 +157,9 @@ def fit(
     if validation_data is not None:
         validation = as_source(validation_data, "validation_data", placement, batch_size)
 
+    optimizer = optax.adam(1e-3) if optimizer is None else optimizer
     with placement.active():
-        state = TrainState.create(model, optax.adam(1e-3) if optimizer is None else optimizer)
+        state = TrainState._start(model, optimizer, freezing)
     state, position, checkpoints = placement.settle(state), Position(), None
     with contextlib.ExitStack() as claims:
         if checkpoint_dir is not None:

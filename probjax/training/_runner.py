@@ -73,8 +73,8 @@ class Runner:
         self._key, self._placement = placement.replicate(key), placement
         self._options: dict[str, Any] = {"compiler_options": _loop_options(placement)}
         if placement.mesh:  # Left to the compiler, the layout would drift from call to call.
-            own, whole = jax.tree.map(lambda x: x.sharding, state), placement.sharding()
-            self._options["out_shardings"] = own, None, whole
+            own = jax.tree.map(lambda x: x.sharding, state._replace(frozen=None))
+            self._options["out_shardings"] = own, None, placement.sharding()
         self._programs: dict[Hashable, Callable[..., Any]] = {}
         # Saves transfers.
         self._scalar = functools.lru_cache(typed=True)(lambda x: placement.replicate(_scalar(x)))
@@ -136,12 +136,18 @@ class Runner:
             self._programs[key] = cached_jit(exact, twins=twins, **options)
         return self._programs[key]
 
-    def _training(self, sizes: _Sizes, *args: Any) -> tuple[TrainState, dict[str, None], Array]:
+    def _training(
+        self, sizes: _Sizes, start: TrainState, *args: Any
+    ) -> tuple[TrainState, dict[str, None], Array]:
+        """The new state lacks the frozen arrays: to return them would be to copy them."""
+
         def step(state: TrainState, batch: Any, **options: Any) -> tuple[TrainState, _Metrics]:
             options |= {"objective": self._objective, "dataset_size": sizes.dataset_size}
-            return train_step(state, self._unpadded(batch, sizes.rows), **options)
+            state = state._replace(frozen=start.frozen)
+            state, metrics = train_step(state, self._unpadded(batch, sizes.rows), **options)
+            return state._replace(frozen=None), metrics
 
-        return _run_steps(jax.jit(step, inline=True), *args)
+        return _run_steps(jax.jit(step, inline=True), start._replace(frozen=None), *args)
 
     def _validation(self, sizes: _Sizes, state: TrainState, batch: Any, key: Array) -> _Metrics:
         return self._evaluate(state, self._unpadded(batch, sizes.rows), key, sizes.dataset_size)
@@ -158,9 +164,13 @@ class Runner:
         width = jax.tree.leaves(block.batches)[0].shape[1] if block.is_padded else None
         program = self._program(self._training, block.rows, width, **self._options)
         with self._placement.active():
-            state, names, report = program(state, block.batches, first, steps, self._key, share)
+            new, names, report = program(state, block.batches, first, steps, self._key, share)
         *columns, ok = np.asarray(report)[:count].T
-        return state, dict(zip(names, columns, strict=True)), bool(ok[0])
+        return (
+            new._replace(frozen=state.frozen),
+            dict(zip(names, columns, strict=True)),
+            bool(ok[0]),
+        )
 
     def _evaluate(self, state: TrainState, batch: Any, key: Array, dataset_size: int) -> _Metrics:
         context = Context(dataset_size=dataset_size, step=state.step)

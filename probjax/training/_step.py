@@ -17,7 +17,9 @@ from probjax._pytree import Pytree, field, static
 from probjax.data import count_rows
 from probjax.nn import (
     Bayesian,
+    Freezing,
     is_evaluating,
+    is_trainable,
     learned_scales,
     mean_field_arrays,
     modules_of,
@@ -37,7 +39,8 @@ class TrainState(Pytree):
     """A model in training, taken apart so that it passes cheaply through ``jit`` and ``scan``.
 
     Attributes:
-        params: The ``nnx.Param`` variables, which the optimiser updates.
+        params: The ``nnx.Param`` variables that the optimiser updates.
+        frozen: The parameters that ``trainable`` left out, and their layers' batch statistics.
         others: The other variables, such as the statistics of batch normalisation.
         opt_state: The optimiser's state.
         step: How many steps have been taken.
@@ -53,15 +56,28 @@ class TrainState(Pytree):
     optimizer: optax.GradientTransformation = static()
     average: Any = field(default=None, kw_only=True)
     scale_state: Any = field(default=None, kw_only=True)
+    frozen: Any = field(default=None, kw_only=True)
     contract: Any = static(default=None, kw_only=True)
+    freezing: Any = static(default=Freezing(), kw_only=True)
 
     @classmethod
-    def create(cls, model: nnx.Module, optimizer: optax.GradientTransformation) -> "TrainState":
+    def create(
+        cls, model: nnx.Module, optimizer: optax.GradientTransformation, *, trainable: Any = None
+    ) -> "TrainState":
         """The state before the first step, with a copy of ``model`` in training mode.
 
         Layers that are in evaluation mode while others are not count as frozen, and stay so.
+
+        Args:
+            model: It is left unchanged.
+            optimizer: From Optax.
+            trainable: Which parameters to train, as for ``fit``. By default all.
         """
         check_model(model, "TrainState.create")
+        return cls._start(model, optimizer, Freezing.of(model, trainable, "TrainState.create"))
+
+    @classmethod
+    def _start(cls, model: nnx.Module, optimizer: Any, freezing: Freezing) -> "TrainState":
         if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
             raise TypeError(
                 "optimizer must be an Optax gradient transformation such as optax.adam(1e-3), "
@@ -73,22 +89,21 @@ class TrainState(Pytree):
                 block.eval()  # Its own flags now say what mode its layers came in.
         start_training(model)
         separate_members(model)
-        graphdef, *variables = nnx.split(model, _is_trained, ...)
-        params, others = _strongly_typed(variables)
+        frozen, params, others = _strongly_typed(_parted(model, freezing))
         if not jax.tree.leaves(params):
             raise ValueError(
                 f"model must have an nnx.Param to train, got a {type(model).__name__} with none"
             )
-        arrays = mean_field_arrays(model)
-        contract = Contract.of(
-            optimizer, params, learned_scales(model), {a.log_scale for a in arrays}
-        )
+        learned = set(named(params, learned_scales(model)))
+        arrays = tuple(a for a in mean_field_arrays(model) if a.log_scale in learned)
+        contract = Contract.of(optimizer, params, learned, {a.log_scale for a in arrays})
         opt_state = _strongly_typed(contract.init(optimizer, params))
         scales = ScaleState.create(arrays, params) if contract.hidden else None
         is_averaged = any(a.is_hidden for a in arrays) and not is_schedule_free(opt_state)
         average = jax.tree.map(jnp.copy, named(params, {a.loc for a in arrays if is_averaged}))
-        parts = params, others, opt_state, jnp.int32(0), graphdef, optimizer
-        return cls(*parts, average=average, scale_state=scales, contract=contract)
+        parts = params, others, opt_state, jnp.int32(0), nnx.graphdef(model), optimizer
+        further = {"average": average, "scale_state": scales, "contract": contract}
+        return cls(*parts, **further, frozen=frozen, freezing=freezing)
 
     @property
     def model(self) -> Any:
@@ -103,7 +118,7 @@ class TrainState(Pytree):
         return with_named(averaged_params(self.params, self.opt_state), self.average)
 
     def _model_at(self, params: nnx.State) -> Any:
-        return nnx.merge(self.graphdef, params, self.others, copy=True)
+        return nnx.merge(self.graphdef, params, self.frozen or {}, self.others, copy=True)
 
     def __repr__(self) -> str:
         return f"TrainState(step={self.step})"
@@ -137,13 +152,14 @@ def with_model(
     state: TrainState, model: nnx.Module, opt_state: Any, step: int, extras: Any = None
 ) -> TrainState:
     """``state`` at another point of its run. Without ``extras``, the scales' moments start anew."""
-    params, others = nnx.state(model, _is_trained, ...)
+    frozen, params, others = _parted(model, state.freezing)
     extras, scale_state = extras or {}, state.scale_state
     if "scales" in extras:
         scale_state = scale_state._replace(**extras["scales"])
     return state._replace(
         params=with_named(extras.get("params", params), extras.get("means")),
         average=named(params, state.average or ()),
+        frozen=frozen,
         others=others,
         opt_state=opt_state,
         step=jnp.int32(step),
@@ -180,6 +196,7 @@ def train_step(
 
     def weighted_loss(params: nnx.State) -> tuple[Array, tuple[dict[str, Array], nnx.State]]:
         model = state._model_at(params)
+        state.freezing.set_on(model)
         metrics = evaluate(objective, model, batch, key, context)
         return metrics["loss"] * weight, (metrics, _carried(state.others, model, weight))
 
@@ -197,7 +214,8 @@ def train_step(
     updates = _after(metrics["loss"], updates)
     params, scale_state = optax.apply_updates(state.params, updates), state.scale_state
     if scale_state is not None:
-        moved, scale_state = scale_state.step(state.params, grads, updates, params, context)
+        updated = nnx.merge_state(params, state.frozen)
+        moved, scale_state = scale_state.step(state.params, grads, updates, updated, context)
         params = with_named(params, moved)
         opt_state = map_z(lambda name, z: moved[name].astype(z.dtype), moved, opt_state)
     changes = {"params": params, "others": others, "opt_state": opt_state}
@@ -253,9 +271,9 @@ def _strongly_typed(tree: Any) -> Any:
     return jax.tree.map(lambda x: jnp.asarray(x, jax.typeof(x).dtype), tree)
 
 
-def _is_trained(path: tuple[Any, ...], variable: Any) -> bool:
-    dtypes = (jax.typeof(leaf).dtype for leaf in jax.tree.leaves(variable))
-    return isinstance(variable, nnx.Param) and all(jnp.issubdtype(d, jnp.inexact) for d in dtypes)
+def _parted(model: nnx.Module, freezing: Freezing) -> tuple[nnx.State, ...]:
+    """The frozen variables, the trained ones, and the others."""
+    return nnx.state(model, lambda p, _: p in freezing.paths, lambda _, v: is_trainable(v), ...)
 
 
 def _carried(old: nnx.State, model: nnx.Module, weight: ArrayLike) -> nnx.State:

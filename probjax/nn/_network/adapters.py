@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen, nnx
 
+from probjax.nn._network.modes import running_averages_in
 from probjax.nn._network.signature import mode_flags, open_parameters, signature_of
 from probjax.nn._network.state import is_variable, values_of
 
@@ -54,6 +55,8 @@ class Applied(nnx.Module):
 class LinenModel(nnx.Module):
     """A Linen module with its variables bound. ``variables`` gives them back, for ``apply``."""
 
+    _frozen_layers: frozenset[tuple[str, ...]] = frozenset()  # See `Freezing`.
+
     def __init__(self, module: linen.Module, variables: Mapping[str, Any]) -> None:
         if "params" not in variables:
             variables = {"params": variables}
@@ -97,9 +100,10 @@ class LinenModel(nnx.Module):
             module = module.clone(**modes)
         # Linen draws from "params" for any stream that it is not given, dropout's too.
         streams, mutable = {"params": self.rngs()}, list(self.collections)
-        output, updated = module.apply(
-            self.variables, *args, **kwargs, rngs=streams, mutable=mutable
-        )
+        with running_averages_in(self._frozen_layers):
+            output, updated = module.apply(
+                self.variables, *args, **kwargs, rngs=streams, mutable=mutable
+            )
         for name, tree in self.collections.items():
             held, values = jax.tree.leaves(tree, is_variable), jax.tree.leaves(updated[name])
             is_fixed = self.deterministic and name == "batch_stats"

@@ -1,6 +1,10 @@
 """Training mode for a model of which some layers are frozen."""
 
-from flax import nnx
+import contextlib
+from collections.abc import Callable, Container
+from typing import Any
+
+from flax import linen, nnx
 
 from probjax.nn._network.state import modules_of
 
@@ -23,6 +27,20 @@ def start_training(model: nnx.Module) -> None:
     model.train()
     for module, name in frozen:
         setattr(module, name, True)
+
+
+def running_averages_in(layers: Container[Any]) -> contextlib.AbstractContextManager[None]:
+    """A context in which Linen's ``BatchNorm`` layers at those paths are in evaluation mode."""
+
+    def intercept(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        layer, is_call = context.module, context.method_name == "__call__"
+        if not (is_call and isinstance(layer, linen.BatchNorm) and layer.path in layers):
+            return call(*args, **kwargs)
+        # The mode may be a field or an argument, but not both. The layer is `apply`'s own copy.
+        object.__setattr__(layer, "use_running_average", None)
+        return call(*args[:1], **kwargs | {"use_running_average": True})
+
+    return linen.intercept_methods(intercept) if layers else contextlib.nullcontext()
 
 
 def _flags(model: nnx.Module) -> list[tuple[nnx.Module, str]]:

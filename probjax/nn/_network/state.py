@@ -25,6 +25,12 @@ def is_variable(x: Any) -> bool:
     return isinstance(x, nnx.Variable)
 
 
+def is_trainable(x: Any) -> bool:
+    """Whether ``x`` is a parameter that can have a gradient."""
+    dtypes = (jax.typeof(leaf).dtype for leaf in jax.tree.leaves(x))
+    return isinstance(x, nnx.Param) and all(jnp.issubdtype(d, jnp.inexact) for d in dtypes)
+
+
 def is_stateful(x: Any) -> bool:
     """Whether a call can change ``x``, as it does a module, a variable or ``nnx.Rngs``."""
     return isinstance(x, nnx.Pytree | nnx.Variable)

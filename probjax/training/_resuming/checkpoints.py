@@ -79,7 +79,7 @@ class Checkpoints:
         of_priors = _keep_fixed_arrays(items["model"], for_evaluation(state), self._placement)
         reached = self._placement.settle(with_model(state, items["model"], None, saved["step"]))
         of_rest = run.difference(saved, reached, is_finished)
-        difference = of_batches or of_priors or of_rest
+        difference = of_batches or run.other_frozen(saved) or of_priors or of_rest
         if difference and not allow_changes:
             raise self._another_run(difference)
         if is_finished and (difference or "optimizer" not in items):
@@ -94,7 +94,8 @@ class Checkpoints:
             self._seek(position, saved)
         if "optimizer" not in items:
             with self._placement.active():
-                items["optimizer"] = TrainState.create(items["model"], state.optimizer).opt_state
+                anew = TrainState._start(items["model"], state.optimizer, state.freezing)
+            items["optimizer"] = anew.opt_state
             items.pop("extras", None)
         elif allow_changes and (difference or "fingerprint" not in saved):
             items["optimizer"] = _with_hyperparameters(items["optimizer"], state.opt_state)
@@ -157,8 +158,11 @@ class Checkpoints:
             try:
                 items[item] = read_item(step, manifest, item, likes[item])
             except MismatchError as error:
-                if item == "model" or not allow_changes:
-                    raise self._another_run(str(error), item != "model") from None
+                if item == "model":
+                    raise self._another_run(str(error), can_go_on=False) from None
+                if not allow_changes:
+                    cause = self._run.other_frozen(manifest["run"]) or str(error)
+                    raise self._another_run(cause) from None
         return items, manifest["run"]
 
     def _seek(self, position: Position, saved: dict[str, Any]) -> None:

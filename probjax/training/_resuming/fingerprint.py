@@ -56,6 +56,7 @@ class Fingerprint:
         self._data = None if isinstance(source, NoData) else DataRecord(source, "data", placement)
         self._validation = validation and DataRecord(validation, "validation_data", placement)
         self._earlier_validation = None
+        self._frozen = sorted("/".join(map(str, path)) for path in state.freezing.paths)
         parts = {"model": state.model, "objective": objective, "optimizer": state.optimizer}
         self._constant: dict[str, Any] = {
             "epochs": epochs,
@@ -78,7 +79,13 @@ class Fingerprint:
             "validation_data": validation or self._earlier_validation,
             "validates": validation is not None,
         }
-        return self._batches | {"fingerprint": fingerprint}
+        return self._batches | {"frozen": self._frozen, "fingerprint": fingerprint}
+
+    def other_frozen(self, saved: dict[str, Any]) -> str | None:
+        """An array that only one of the two runs trains."""
+        name = min(set(saved.get("frozen", ())) ^ set(self._frozen), default=None)
+        verb = "trains" if name in self._frozen else "freezes"
+        return name and f"it has another trainable, which {verb} {name!r}"
 
     def other_batches(self, saved: dict[str, Any]) -> str | None:
         """What makes the saved run's epochs of other batches, whatever is in them."""

@@ -1,0 +1,222 @@
+"""`trainable=`: what it picks, and that all else stays as it is and costs nothing."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import linen, nnx
+from numpy.testing import assert_allclose, assert_array_equal
+
+import probjax as pj
+from probjax.training import _runner
+from tests.marks import mostly_slow
+
+X = np.random.default_rng(0).normal(2.0, size=(16, 3)).astype(np.float32)
+Y = (X[:, 0] > X[:, 1]).astype(np.int32)
+KEY, SGD, OBJECTIVE = jax.random.key(0), optax.sgd(0.1), pj.elbo(pj.likelihoods.categorical)
+
+
+class Net(nnx.Module):
+    def __init__(self, seed=0, dtype=jnp.float32):
+        rngs = nnx.Rngs(seed)
+        self.body = nnx.Sequential(
+            nnx.LoRALinear(3, 3, lora_rank=3, param_dtype=dtype, rngs=rngs),
+            nnx.BatchNorm(3, param_dtype=dtype, rngs=rngs),
+            nnx.BatchNorm(3, use_scale=False, use_bias=False, rngs=rngs),
+        )
+        self.norm = nnx.BatchNorm(3, momentum=0.5, rngs=rngs)
+        self.head = nnx.Linear(3, 2, rngs=rngs)
+
+    def __call__(self, x):
+        return self.head(self.norm(self.body(x)))
+
+
+WRAPPERS = {
+    "plain": lambda make: make(0),
+    "bayesian": lambda make: pj.nn.bayesianize(make(0)),
+    "last layer": lambda make: pj.nn.bayesianize(make(0), select="head"),
+    "ensemble": lambda make: pj.nn.Ensemble([make(0), make(1)]),
+    "both": lambda make: pj.nn.Ensemble(pj.nn.bayesianize(make(seed)) for seed in (0, 1)),
+}
+HEAD = {"head/kernel", "head/bias"}
+LORA = {"body/layers/0/lora/lora_a", "body/layers/0/lora/lora_b"}
+NORM = {"norm/scale", "norm/bias"}
+
+
+def fit(model, trainable, **options):
+    options = {"key": KEY, "epochs": 2, "optimizer": SGD, "progress": False} | options
+    return pj.fit(model, OBJECTIVE, (X, Y), trainable=trainable, **options)
+
+
+def arrays(tree):
+    flat = nnx.to_flat_state(nnx.state(tree, (nnx.Param, nnx.BatchStat)))
+    return {"/".join(map(str, path)): np.asarray(variable[...]) for path, variable in flat}
+
+
+def own(names):
+    """Without the parts that a wrapper adds."""
+    added = ("members", "loc", "log_scale", "point", "state")
+    return {"/".join(part for part in name.split("/") if part not in added) for name in names}
+
+
+def trained(model, trainable):
+    return set(arrays(pj.TrainState.create(model, SGD, trainable=trainable).params))
+
+
+def changed(before, after):
+    a, b = arrays(before), arrays(after)
+    assert {n: x.dtype for n, x in a.items()} == {n: x.dtype for n, x in b.items()}
+    return {name for name in a if a[name].tobytes() != b[name].tobytes()}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+def test_selectors_use_the_names_of_the_plain_model(wrapper):
+    model = WRAPPERS[wrapper](Net)
+    for selector, names in [
+        ("head", HEAD),
+        ("body.layers.*.scale", {"body/layers/1/scale"}),
+        ([nnx.LoRAParam, "head"], LORA | HEAD),
+        (lambda path, variable: path[0] == "head" and variable.ndim == 1, {"head/bias"}),
+        (nnx.Not("body"), HEAD | NORM),
+        (nnx.All(nnx.PathContains("head"), "kernel"), {"head/kernel"}),
+    ]:
+        assert own(trained(model, selector)) == names
+    for typo in ("haed", ["head", "loc"], "members", [], nnx.BatchStat):
+        with pytest.raises(ValueError, match=r"trainable must choose .*\['body/layers/0/bias', "):
+            trained(model, typo)
+
+
+def test_a_random_weight_is_trained_with_its_scale():
+    model = WRAPPERS["last layer"](Net)
+    expected = {"loc/head/bias", "log_scale/head/bias", "point/norm/bias"}
+    assert trained(model, ["head/bias", "norm/bias"]) == expected
+
+
+def test_submodules_and_variables_select_themselves():
+    plain = Net()
+    block = pj.nn.bayesianize(plain.head)
+    model = pj.nn.StochasticSequential(plain.body, plain.norm, block)
+    assert own(trained(model, [block, plain.norm.bias])) == {
+        *("layers/1/bias", "layers/2/bias", "layers/2/kernel")
+    }
+    with pytest.raises(ValueError, match=r"got a Linear that holds none.* by its name"):
+        trained(model, plain.head)
+    with pytest.raises(TypeError, match="fit: trainable must be a name, a submodule"):
+        fit(model, 3)
+
+
+@pytest.mark.parametrize("wrapper", ["plain", "both"])
+def test_a_tied_weight_answers_to_each_of_its_names(wrapper):
+    def tied(seed):
+        model = Net(seed)
+        model.norm.scale = model.body.layers[1].scale
+        return model
+
+    assert own(trained(WRAPPERS[wrapper](tied), "norm")) == {"body/layers/1/scale", "norm/bias"}
+
+
+OPTIMIZERS = {
+    "plain": optax.contrib.schedule_free_adamw(0.1, weight_decay=0.5),
+    "bayesian": optax.adamw(0.1, weight_decay=0.5),
+    "both": optax.adamw(0.1, weight_decay=0.5),
+}
+
+
+@pytest.mark.parametrize("wrapper", mostly_slow(OPTIMIZERS, ["plain"]))
+def test_frozen_arrays_keep_their_bits_and_have_no_optimizer_state(wrapper):
+    model = WRAPPERS[wrapper](lambda seed: Net(seed, jnp.bfloat16))
+    result = fit(model, [nnx.LoRAParam, "norm", "head"], optimizer=OPTIMIZERS[wrapper], epochs=3)
+    assert own(changed(model, result.model)) == LORA | NORM | HEAD | {"norm/mean", "norm/var"}
+    paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(result.opt_state)]
+    assert {"lora" in path for path in paths if "body" in path} == {True}
+
+
+@pytest.mark.parametrize("wrapper", mostly_slow(["plain", "last layer"], ["plain"]))
+def test_a_head_trains_as_it_would_on_the_features_of_the_evaluating_body(wrapper):
+    plain = Net()
+    result = fit(WRAPPERS[wrapper](lambda _: plain), "head")
+    plain.eval()
+    features = nnx.jit(lambda net: net.norm(net.body(X)))(plain)
+
+    class Head(nnx.Module):
+        def __init__(self, _):
+            self.head = plain.head
+
+        def __call__(self, x):
+            return self.head(x)
+
+    options = {"key": KEY, "epochs": 2, "optimizer": SGD, "progress": False}
+    expected = pj.fit(WRAPPERS[wrapper](Head), OBJECTIVE, (features, Y), **options)
+    assert_allclose(result.history["loss"], expected.history["loss"], rtol=1e-5)
+    for name, x in arrays(expected.model).items():
+        assert_allclose(arrays(result.model)[name], x, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_later_fit_trains_what_was_frozen():
+    first = fit(WRAPPERS["last layer"](Net), "head").model
+    assert {"body/layers/1/mean", "body/layers/2/mean"} < own(changed(first, fit(first, ...).model))
+
+
+@pytest.mark.slow
+def test_scales_can_be_trained_around_frozen_means():
+    model = WRAPPERS["bayesian"](Net)
+    result = fit(model, list(model.log_scale.values()))
+    assert changed(model, result.model) == {f"log_scale/{name}" for name in model.log_scale}
+
+
+class LinenNet(linen.Module):
+    @linen.compact
+    def __call__(self, x, train):
+        x = linen.BatchNorm(use_running_average=not train, name="field")(x)
+        x = linen.BatchNorm(name="argument")(x, not train)
+        return linen.Dense(2, name="head")(linen.BatchNorm(not train, 1, 0.5, name="norm")(x))
+
+
+def test_frozen_linen_layers_use_their_statistics():
+    variables = jax.jit(lambda: LinenNet().init(KEY, X, False))()
+    model = pj.nn.bayesianize(LinenNet(), params=variables, select="head")
+    result = fit(model, ["norm", "head"], epochs=1)
+    assert {name.split("/")[-2] for name in changed(model, result.model)} == {"norm", "head"}
+    # Statistics of the batch would have centred the input of the last normalization.
+    mean = result.model.mean_model().variables["batch_stats"]["norm"]["mean"]
+    assert_allclose(mean, X.mean(0) / 2, rtol=1e-4)
+
+
+@pytest.mark.optimized
+def test_frozen_arrays_are_arguments_that_are_neither_copied_nor_differentiated(monkeypatch):
+    width, programs = 256, []
+
+    def jit(f, twins, **options):
+        def call(*args):
+            programs.append(jax.jit(f).lower(*args).compile())
+            return programs[-1](*args)
+
+        return call
+
+    monkeypatch.setattr(_runner, "cached_jit", jit)
+    rngs = nnx.Rngs(0)
+    layers = [nnx.Linear(n, m, rngs=rngs) for n, m in [(3, width), (width, width), (width, 2)]]
+    model = nnx.Sequential(*layers)
+    result = fit(model, layers[2], optimizer=optax.adam(0.1), epochs=1)
+    memory, size = programs[0].memory_analysis(), 4 * width**2
+    assert memory.argument_size_in_bytes > size
+    assert memory.temp_size_in_bytes + memory.output_size_in_bytes < size / 2
+    assert programs[0].cost_analysis()["flops"] < 1.2 * 2 * len(X) * width**2
+    assert result.model.layers[1].kernel.get_raw_value() is layers[1].kernel.get_raw_value()
+
+
+@pytest.mark.slow
+@pytest.mark.optimized
+@pytest.mark.parametrize("optimizer", [SGD, optax.adam(0.1)], ids=["stateless", "adam"])
+def test_a_run_resumes_with_the_same_trainable_only(tmp_path, optimizer):
+    model, options = Net(), {"optimizer": optimizer, "checkpoint_dir": tmp_path}
+    fit(model, "head", **options)
+    resumed = fit(model, model.head, epochs=3, **options)
+    assert not changed(resumed.model, fit(model, "head", epochs=3, optimizer=optimizer).model)
+    with pytest.raises(ValueError, match="another trainable, which freezes 'norm/bias'"):
+        fit(model, ["head", "norm"], epochs=4, **options)
+    more = fit(model, ["head", "norm"], epochs=4, allow_changes=True, **options)
+    assert changed(resumed.model, more.model) == HEAD | NORM | {"norm/mean", "norm/var"}
+    assert_array_equal(more.history["loss"][:3], resumed.history["loss"])
