@@ -65,6 +65,7 @@ ONE_JAX = [
     "tests/training/test_fit.py",
     "tests/training/test_posterior_scales.py",
     "tests/training/test_predict.py",
+    "tests/training/test_sample_weights.py",
     "tests/training/test_temperature.py",
     "tests/test_constraints.py",
     "tests/test_layers.py",

@@ -68,6 +68,14 @@ def row_weights(weights: Any) -> Any:
     return weights.max(axes, initial=0) + 0 * weights.sum(axes)  # XLA's maximum may drop a NaN.
 
 
+def within_rows(weights: Any) -> Any:
+    """``weights`` over that of their row: those of the targets in each of its copies."""
+    if weights is None:
+        return None
+    with eagerly():
+        return ratio(weights, row_weights(weights).reshape((-1,) + (1,) * (weights.ndim - 1)))
+
+
 def weighted(values: Array, weights: Any) -> Array:
     """``values`` times the ``weights`` of their leading axes: 0 for a weight of 0, even of NaN."""
     if weights is None:

@@ -1,6 +1,7 @@
 """Batching, IDX files and data sets."""
 
 from probjax.data._convert import Locate
+from probjax.data._gather import windows
 from probjax.data._idx import read_idx
 from probjax.data._loader import Loader
 from probjax.data._mnist import fashion_mnist, mnist

@@ -15,8 +15,9 @@ from jax.typing import ArrayLike
 from probjax._checks import as_key, check_count
 from probjax._jaxpr import cached_jit
 from probjax._promotion import standard_promotion
-from probjax._targets import match_targets, sum_rows
-from probjax.data import as_arrays, count_rows
+from probjax._targets import sum_rows, target_log_probs
+from probjax._weighting import fill_ignored_rows, row_weights, weighted, weighted_mean, within_rows
+from probjax.data import as_arrays, count_rows, split_batch
 from probjax.losses import Losses, base_name, for_each_row, is_kl, is_per_dataset, per_example
 from probjax.nn import map_over_keys, pinned_draws
 from probjax.prediction import (
@@ -26,7 +27,7 @@ from probjax.prediction import (
     check_model,
     run_model,
 )
-from probjax.training._objectives import Context, Objective, elbo
+from probjax.training._objectives import Context, Objective, elbo, mean_weights, takes_weights
 
 _ROWS_AT_ONCE = 1024  # Rows times samples in one pass of `log_likelihood`.
 
@@ -44,14 +45,15 @@ def vae_elbo(
         kl_weight: As in ``elbo``. Above 1, it gives a beta-VAE (Higgins and others 2017).
 
     Returns:
-        An objective for ``fit``. A batch is one array, which is both the input and the target.
+        An objective for ``fit``. A batch is one array, which is both the input and the target,
+        or as for ``elbo``, such as ``(x, x, weights)``.
     """
     paired = elbo(likelihood, kl_weight=kl_weight, num_samples=num_samples)
 
     def objective(model: Any, batch: Any, *, key: Array, context: Context) -> Any:
         return paired(model, _inputs_and_targets(batch, "vae_elbo"), key=key, context=context)
 
-    return objective
+    return takes_weights(objective)
 
 
 def importance_weighted(likelihood: Likelihood, *, num_samples: int) -> Objective:
@@ -66,7 +68,7 @@ def importance_weighted(likelihood: Likelihood, *, num_samples: int) -> Objectiv
         num_samples: One gives the ELBO, and many tend to the likelihood. VIMCO takes at least two.
 
     Returns:
-        An objective for ``fit``. A batch is one array, or a pair of inputs and targets. The metrics
+        An objective for ``fit``. A batch is one array, or as for ``elbo``. The metrics
         are the means of ``"nll"`` and of each loss, and ``"effective_samples"``.
     """
     check_likelihood(likelihood, "importance_weighted")
@@ -80,21 +82,34 @@ def importance_weighted(likelihood: Likelihood, *, num_samples: int) -> Objectiv
         keys = jax.random.split(key := as_key(key, caller), num_samples)
         # The bound is over the latents alone, so all the samples meet one draw of the weights.
         weights_key = jax.random.fold_in(key, 2**31 - 1)
+        batch = _inputs_and_targets(batch, caller)
         log_weights, nll, losses = _log_weights(model, batch, likelihood, keys, caller, weights_key)
         bound = jax.nn.logsumexp(log_weights, 0) - math.log(num_samples)
         shares = jax.nn.softmax(log_weights, 0)
-        loss, metrics = -bound, {"nll": nll.mean(), "effective_samples": 1 / (shares**2).sum(0)}
+        copies, effective = row_weights(batch[2]), 1 / (shares**2).sum(0)
+
+        def mean_of(values: Array) -> Array:
+            if copies is None:
+                return values.mean()
+            return weighted_mean(jnp.broadcast_to(values, len(copies)), copies, 0)
+
+        loss = -weighted(bound, copies)
+        metrics = {"nll": mean_of(nll.mean(0)), "effective_samples": mean_of(effective)}
         for name, term in losses.items():
             if base_name(name) == "score_function":
-                loss -= (jax.lax.stop_gradient(bound - _baselines(log_weights)) * term).sum(0)
+                advantage = jax.lax.stop_gradient(bound - _baselines(log_weights))
+                loss -= weighted((advantage * term).sum(0), copies)
                 continue
             mean = per_example({name: term.mean(0)}, dataset_size=context.dataset_size)[name]
-            if base_name(name) != "sampled_kl":
+            if is_per_dataset(name):
                 loss += mean
-            metrics[f"model/{name}" if name in metrics.keys() | {"loss"} else name] = mean
-        return loss, jax.tree.map(jnp.mean, metrics)
+            elif base_name(name) != "sampled_kl":
+                loss += weighted(jnp.broadcast_to(mean, loss.shape), copies)
+            label = f"model/{name}" if name in metrics.keys() | {"loss"} else name
+            metrics[label] = mean if is_per_dataset(name) else mean_of(mean)
+        return loss, metrics | mean_weights(batch[2])
 
-    return objective
+    return takes_weights(objective)
 
 
 @standard_promotion
@@ -105,13 +120,14 @@ def log_likelihood(
 
     Args:
         model: A module with latent layers. It runs in evaluation mode, and is left unchanged.
-        data: An array, or a pair of inputs and targets.
+        data: An array, a pair of inputs and targets, or those and their weights.
         likelihood: A function from the model's output to the distribution of the targets.
         key: Decides the draws.
         num_samples: Draws for each row. Memory does not grow with it.
 
     Returns:
-        The IWAE bound on each row's ``log p(x)``. It is too low on average, less with more draws.
+        The IWAE bound on each row's ``log p(x)``, times its weight. It is too low on average, less
+        with more draws.
     """
     check_model(model, "log_likelihood")
     check_likelihood(likelihood, "log_likelihood")
@@ -130,7 +146,8 @@ def log_likelihood(
 
         keys = jax.random.split(key, num_samples)
         log_weights = jax.lax.map(one, keys, batch_size=min(num_samples, _ROWS_AT_ONCE // size))
-        return jax.nn.logsumexp(log_weights, 0) - math.log(num_samples)
+        bound = jax.nn.logsumexp(log_weights, 0) - math.log(num_samples)
+        return weighted(bound, row_weights(batch[2]))
 
     run, parts = cached_jit(estimate), []
     for start in range(0, rows, size):
@@ -141,15 +158,16 @@ def log_likelihood(
     return jnp.concatenate(parts)
 
 
-def _inputs_and_targets(batch: Any, caller: str) -> tuple[Any, Any]:
-    if isinstance(batch, tuple | list) and len(batch) == 2:
-        return batch[0], batch[1]
+def _inputs_and_targets(batch: Any, caller: str) -> tuple[Any, Any, Any]:
+    """With their weights, or ``None``."""
+    if isinstance(batch, tuple | list) and len(batch) in (2, 3):
+        return split_batch(batch, caller)
     if not hasattr(batch, "shape"):
         raise TypeError(
-            f"{caller}: a batch must be one array or a pair of inputs and targets, "
-            f"got {jax.tree.structure(batch)}"
+            f"{caller}: a batch must be one array or a pair of inputs and targets, which "
+            f"weights may follow, got {jax.tree.structure(batch)}"
         )
-    return batch, batch
+    return batch, batch, None
 
 
 def _log_weights(
@@ -161,15 +179,16 @@ def _log_weights(
     weights_key: Array | None = None,
 ) -> tuple[Array, Array, Losses]:
     """For each key and row: the log-weight, the reconstruction loss and the model's losses."""
-    x, y = _inputs_and_targets(batch, caller)
-    rows = count_rows(batch, "batch")
+    x, y, weights = batch
+    x, rows = fill_ignored_rows(x, weights), count_rows(batch, "batch")
+    weights = within_rows(weights)  # Each copy of a row has a bound of its own.
 
     def one_pass(model: Any, key: Array) -> tuple[Array, Array, Losses]:
         model.set_attributes(sample_kl=True, raise_if_not_found=False)
         with contextlib.nullcontext() if weights_key is None else pinned_draws(model, weights_key):
             output, losses = run_model(model, x, key)
         distribution = apply_likelihood(likelihood, output)
-        nll = -sum_rows(distribution.log_prob(match_targets(distribution, y, caller)))
+        nll = -sum_rows(target_log_probs(distribution, y, weights, caller))
         log_weight, terms = -nll, {}
         for name, term in per_example(losses, dataset_size=1).items():
             if is_kl(name) and not is_per_dataset(name):

@@ -1,5 +1,6 @@
 """Objectives for a module that gives a distribution: fitting it to data, or to a log-density."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -7,15 +8,23 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import as_array, as_key, check_callable, check_choice, check_count
+from probjax._checks import (
+    as_array,
+    as_key,
+    check_callable,
+    check_choice,
+    check_count,
+    drop_last_axes,
+)
 from probjax._promotion import standard_promotion
-from probjax._targets import sum_rows
-from probjax.data import count_rows
+from probjax._targets import sum_rows, target_log_probs
+from probjax._weighting import fill_ignored_rows
+from probjax.data import count_rows, split_batch
 from probjax.distributions import Distribution, Joint, check_distribution_type, require
-from probjax.losses import Losses, for_each_row, per_example
+from probjax.losses import Losses
 from probjax.nn import signature_of
 from probjax.prediction import run_model
-from probjax.training._objectives import Context, Objective
+from probjax.training._objectives import Context, Objective, takes_weights, third_array, with_losses
 
 
 def maximum_likelihood() -> Objective:
@@ -23,7 +32,8 @@ def maximum_likelihood() -> Objective:
 
     For a batch of values, ``model()`` must give their distribution, as ``trainable(...)`` and flows
     do. For a pair ``(conditions, values)``, ``model(conditions)`` must. The losses of a stochastic
-    model are added as in ``elbo``.
+    model are added as in ``elbo``. Sample weights come third: ``(conditions, values, weights)``,
+    or ``(None, values, weights)``.
 
     Returns:
         An objective for ``fit``. Its metrics are the means of those losses, and ``"nll"``.
@@ -34,19 +44,18 @@ def maximum_likelihood() -> Objective:
         model: Any, batch: Any, *, key: Array, context: Context
     ) -> tuple[Array, dict[str, Array]]:
         caller, rows = "maximum_likelihood", count_rows(batch, "batch")
-        is_pair = isinstance(batch, tuple | list) and len(batch) == 2
-        inputs, x = batch if is_pair and _takes_input(model) else (None, batch)
+        is_split = _has_inputs(batch, _takes_input(model))
+        inputs, x, weights = split_batch(batch, caller) if is_split else (None, batch, None)
+        inputs = fill_ignored_rows(inputs, weights)
         d, losses = _distribution(model, inputs, as_key(key, caller), caller)
-        _check_values(d, x, rows, conditional=inputs is not None)
-        loss = -sum_rows(d.log_prob(x))
-        metrics = {"nll": loss.mean()}
-        for name, term in per_example(losses, dataset_size=context.dataset_size).items():
-            term = for_each_row(term, rows)
-            loss += term
-            metrics[f"model/{name}" if name in (*metrics, "loss") else name] = term.mean()
-        return loss, metrics
+        nll = -sum_rows(_log_probs(d, x, weights, conditional=inputs is not None))
+        return with_losses(nll, {}, losses, rows, weights, context)
 
-    return objective
+    def finder(model: Any) -> Callable[[Any], Any]:
+        takes_input = _takes_input(model)
+        return lambda batch: third_array(batch) if _has_inputs(batch, takes_input) else None
+
+    return takes_weights(objective, finder)
 
 
 def variational(
@@ -102,7 +111,14 @@ def variational(
 
 
 def _takes_input(model: Any) -> bool:
-    return any(p.kind <= p.VAR_POSITIONAL for p in signature_of(model).parameters.values())
+    parameters = signature_of(model).parameters.values() if callable(model) else ()
+    return any(p.kind <= p.VAR_POSITIONAL for p in parameters)
+
+
+def _has_inputs(batch: Any, takes_input: bool) -> bool:
+    """Whether ``batch`` starts with the model's inputs, and is not the values of a ``Joint``."""
+    is_sequence = isinstance(batch, tuple | list) and len(batch) in (2, 3)
+    return is_sequence and (takes_input or batch[0] is None)
 
 
 def _distribution(model: Any, inputs: Any, key: Array, caller: str) -> tuple[Distribution, Losses]:
@@ -116,17 +132,17 @@ def _distribution(model: Any, inputs: Any, key: Array, caller: str) -> tuple[Dis
     return d, losses
 
 
-def _check_values(d: Any, x: Any, rows: int, *, conditional: bool) -> None:
-    """Raises unless each row of ``x`` is whole values of ``d``: broadcasting could mix up rows."""
+def _log_probs(d: Any, x: Any, weights: Any, *, conditional: bool) -> Array:
+    """Weighted, for rows that must be whole values of ``d``: broadcasting could mix them up."""
     if isinstance(d, Joint):
         parts, structure = d._flatten()
         try:
             values = structure.flatten_up_to(x)
         except (TypeError, ValueError):
-            return  # `log_prob` says what is wrong.
-        for part, value in zip(parts, values, strict=True):
-            _check_values(part, value, rows, conditional=conditional)
-        return
+            return d.log_prob(x)  # Says what is wrong.
+        pairs = zip(parts, values, strict=True)
+        terms = (_log_probs(*pair, weights, conditional=conditional) for pair in pairs)
+        return functools.reduce(jnp.add, terms)
     if not hasattr(x, "shape"):
         raise TypeError(
             f"maximum_likelihood: values of the model's {type(d).__name__} must be one array, "
@@ -143,7 +159,11 @@ def _check_values(d: Any, x: Any, rows: int, *, conditional: bool) -> None:
             f"maximum_likelihood: values must have {wanted} of the model's {type(d).__name__}, "
             f"got {x.shape}"
         )
+    if weights is not None:
+        d = d.broadcast_to(drop_last_axes(x.shape, len(d.event_shape)))
+        return target_log_probs(d, x, weights, "maximum_likelihood")
     require(d.support, d._fill_ignored(x), "maximum_likelihood: each value")
+    return d.log_prob(x)
 
 
 def _scalar(value: Any) -> Array:

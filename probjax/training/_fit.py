@@ -22,6 +22,7 @@ from probjax.training._objectives import Objective
 from probjax.training._progress import Progress
 from probjax.training._resuming.preemption import Preempted
 from probjax.training._runner import Runner
+from probjax.training._sample_weights import Weighting
 from probjax.training._step import TrainState
 
 
@@ -31,7 +32,7 @@ class FitResult:
 
     Attributes:
         model: The trained model, in evaluation mode.
-        history: For ``"loss"`` and each metric, its mean over the rows of each epoch. Those of the
+        history: For ``"loss"`` and each metric, its weighted mean over each epoch. Those of the
             validation data start with ``"val_"``.
         opt_state: The optimiser's state after the last step.
     """
@@ -72,9 +73,10 @@ def fit(
     Args:
         model: Any NNX module. It is left unchanged.
         objective: Such as ``elbo(likelihood)``.
-        data: A pytree of arrays with equal row counts, such as ``(x, y)``, which is shuffled for
-            each epoch; or an iterable of batches, which is gone through once for each epoch; or
-            ``None`` for an objective that needs none, such as ``variational``.
+        data: A pytree of arrays with equal row counts, such as ``(x, y)`` or
+            ``(x, y, weights)``, which is shuffled for each epoch; or an iterable of batches, which
+            is gone through once for each epoch; or ``None`` for an objective that needs none, such
+            as ``variational``.
         key: Decides the order of the rows and all noise.
         optimizer: From Optax. By default ``optax.adam(1e-3)``.
         epochs: Passes over the data.
@@ -82,8 +84,8 @@ def fit(
         steps_per_epoch: The steps in one entry of the history. Needed with no data. With an
             iterable, it makes the whole run one pass, as suits one that repeats for ever.
         validation_data: Like ``data``. Scored in evaluation mode after each epoch.
-        dataset_size: The number of rows, which scales the KL. Needed for an iterable that is not a
-            list and has no ``dataset_size`` attribute.
+        dataset_size: The number of rows, whatever their weights, which scales the KL. Needed for an
+            iterable that is not a list and has no ``dataset_size`` attribute.
         trainable: Which parameters to train, for fine-tuning: a part of a name such as ``"head"``,
             ``nnx.LoRAParam``, or any other ``select`` of ``bayesianize``. The rest are frozen, with
             the batch statistics of their layers. By default all are trained.
@@ -171,7 +173,8 @@ def fit(
             claims.enter_context(checkpoints.claim())
             run = Fingerprint(state, objective, source, validation, key, epochs, placement)
             state, position = checkpoints.restore(state, run, epochs, allow_changes)
-        runner = Runner(state, objective, step_key, source.dataset_size, placement)
+        weighting = Weighting(objective, model, source, placement)
+        runner = Runner(state, weighting, step_key, source.dataset_size, placement)
         claims.callback(runner.close)
         shown = Progress(progress and placement.is_first_process, epochs, source.steps, runner.step)
         loop = Loop(runner, position, epochs, checkpoints, shown, placement)

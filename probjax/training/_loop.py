@@ -15,6 +15,7 @@ from probjax.data import Arrays, Position, Source, Stream, count_rows
 from probjax.training._progress import Progress
 from probjax.training._resuming.preemption import preempted
 from probjax.training._runner import NonFiniteLossError, Runner
+from probjax.training._sample_weights import as_means, mean_weight
 
 if TYPE_CHECKING:
     from probjax.training._resuming.checkpoints import Checkpoints
@@ -60,7 +61,8 @@ class Loop:
                 locate = functools.partial(source.locate, position.epoch, 0)
                 columns = runner.advance(block, done, 1.0, None, locate)
                 for values in np.transpose(list(columns.values())).tolist():
-                    position.finish_epoch(metrics := dict(zip(columns, values, strict=True)))
+                    metrics = as_means(dict(zip(columns, values, strict=True)))
+                    position.finish_epoch(metrics)
                     self.progress.stepped(position.epoch, metrics["loss"], position.epoch)
                     self.progress.finished_epoch(position.epoch, metrics)
 
@@ -70,7 +72,7 @@ class Loop:
         """Finishes the current epoch, and returns its metrics."""
         try:
             self._train(source)
-            metrics = self.position.means()
+            metrics = as_means(self.position.means())
             if validation is not None:
                 metrics |= self._validate(validation, key)
         except Exception as error:
@@ -103,15 +105,16 @@ class Loop:
                 done += len(metrics["loss"])
                 position.add(metrics, block.rows)
                 position.cursor = block.cursors[done - 1] if block.cursors else None
-                self.progress.stepped(position.epoch + 1, position.means()["loss"], runner.step)
+                loss = as_means(position.means())["loss"]
+                self.progress.stepped(position.epoch + 1, loss, runner.step)
 
     def _validate(self, source: Arrays | Stream, key: Array) -> dict[str, float]:
         """Uses the same batches and noise each time, so that epochs can be compared."""
-        tally = Position()
+        tally, weight = Position(), mean_weight(self.position.means())
         for i, batch in enumerate(source.batches(self.position.epoch)):
             self.checkpoint_or_stop(may_save=False)
             locate = functools.partial(source.locate, 0, i)
             rows, own_key = count_rows(batch), jax.random.fold_in(key, i)
-            metrics = self.runner.validate(batch, source.width(rows), own_key, locate)
+            metrics = self.runner.validate(batch, source.width(rows), own_key, locate, weight)
             tally.add(jax.tree.map(np.atleast_1d, metrics), rows)
-        return {f"val_{name}": value for name, value in tally.means().items()}
+        return {f"val_{name}": value for name, value in as_means(tally.means()).items()}

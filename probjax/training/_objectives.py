@@ -12,15 +12,25 @@ from jax.typing import ArrayLike
 from probjax._checks import as_array, as_key, check_callable, check_choice, check_count
 from probjax._promotion import standard_promotion
 from probjax._pytree import Pytree, field
-from probjax._targets import match_targets, sum_rows
+from probjax._targets import match_targets, sum_rows, weighted_log_prob
+from probjax._weighting import (
+    fill_ignored_rows,
+    match_weights,
+    ratio,
+    row_weights,
+    weighted,
+    weighted_mean,
+)
 from probjax.constraints import nonnegative
-from probjax.data import unpack
+from probjax.data import count_rows, split_batch
 from probjax.distributions import Bernoulli, Categorical, require
-from probjax.losses import Losses, for_each_row, is_kl, per_example
+from probjax.losses import Losses, for_each_row, is_kl, is_per_dataset, per_example
 from probjax.nn import map_over_keys, mean_over_members, members_of, output_points
 from probjax.prediction import Likelihood, apply_likelihood, check_likelihood, run_model
 
 _POINTS = 64  # At which the likelihood is averaged over the moments of the output.
+# Metrics of a weighted batch: the mean weights, by which its other metrics count in an epoch's.
+ROW_WEIGHT, TARGET_WEIGHT = "sample_weight/rows", "sample_weight/targets"
 
 
 class Context(Pytree):
@@ -36,6 +46,48 @@ class Objective(Protocol):
     def __call__(
         self, model: Any, batch: Any, /, *, key: Array, context: Context
     ) -> tuple[Array, Mapping[str, Array]]: ...
+
+
+def third_array(batch: Any) -> Any:
+    """The weights of a batch ``(x, y, weights)``, or else ``None``."""
+    is_triple = isinstance(batch, tuple | list) and len(batch) == 3
+    return batch[2] if is_triple and hasattr(batch[2], "shape") else None
+
+
+def takes_weights(
+    objective: Objective, finder: Callable[[Any], Any] | None = lambda model: third_array
+) -> Objective:
+    """Tells ``fit`` that ``finder(model)(batch)`` gives the weights that the objective uses."""
+    vars(objective)["weights_finder"] = finder
+    return objective
+
+
+def with_losses(
+    nll: Array,
+    metrics: dict[str, Array],
+    losses: Losses,
+    rows: int,
+    weights: Any,
+    context: Context,
+    kl_weight: Array | None = None,
+) -> tuple[Array, dict[str, Array]]:
+    """Adds a model's losses to each row's weighted ``nll``, and the means of all to ``metrics``."""
+    loss, copies = nll, row_weights(weights)
+    metrics = {"nll": nll.mean() if copies is None else ratio(nll.mean(), copies.mean())} | metrics
+    for name, term in per_example(losses, dataset_size=context.dataset_size).items():
+        term, own = for_each_row(term, rows), None if is_per_dataset(name) else copies
+        term = term if own is None else jnp.broadcast_to(term, rows)
+        loss += weighted(kl_weight * term if kl_weight is not None and is_kl(name) else term, own)
+        metrics[f"model/{name}" if name in (*metrics, "loss") else name] = weighted_mean(
+            term, own, 0
+        )
+    return loss, metrics | mean_weights(weights)
+
+
+def mean_weights(weights: Any) -> dict[str, Array]:
+    if weights is None:
+        return {}
+    return {ROW_WEIGHT: jnp.mean(row_weights(weights)), TARGET_WEIGHT: jnp.mean(weights)}
 
 
 def elbo(
@@ -63,8 +115,9 @@ def elbo(
             depend on each other, as under batch normalisation, and that costs too much, it raises.
 
     Returns:
-        An objective for batches ``(x, y)``. Its metrics are the means of ``"nll"``, of each loss
-        before ``kl_weight``, and for classes of ``"accuracy"``, over all members of an ensemble.
+        An objective for batches ``(x, y)``, or ``(x, y, weights)`` with sample weights for each row
+        or each target. Its metrics are the means of ``"nll"``, of each loss before ``kl_weight``,
+        and for classes of ``"accuracy"``, over all members of an ensemble.
     """
     check_likelihood(likelihood, "elbo")
     check_count(num_samples, "num_samples", "elbo")
@@ -84,28 +137,25 @@ def elbo(
                 "elbo: kl_weight must be one number, or one for each member of an Ensemble, "
                 f"got shape {weight.shape} for {whom}"
             )
-        of_one = functools.partial(weighted, batch, context)
+        of_one = functools.partial(of_member, batch, context)
         return mean_over_members(
             of_one, model, as_key(key, "elbo"), jnp.broadcast_to(weight, shape)
         )
 
-    def weighted(
+    def of_member(
         batch: Any, context: Context, model: Any, key: Array, weight: Array
     ) -> tuple[Array, dict[str, Array]]:
-        x, y, rows = unpack(batch, "elbo", "batch")
+        x, y, weights = split_batch(batch, "elbo")
+        x, rows = fill_ignored_rows(x, weights), count_rows(y)
 
         def score(output: Any, losses: Losses) -> tuple[Array, dict[str, Array]]:
             distribution = apply_likelihood(likelihood, output)
-            targets = match_targets(distribution, y, "elbo")
-            loss = -sum_rows(distribution.log_prob(targets))
-            metrics = {"nll": loss.mean()}
+            targets = match_targets(distribution, y, "elbo", weights=weights)
+            matched, metrics = match_weights(weights, targets.shape, "elbo"), {}
+            nll = -sum_rows(weighted_log_prob(distribution, targets, matched, "elbo"))
             if isinstance(distribution, Categorical | Bernoulli):
-                metrics["accuracy"] = (distribution.mode() == targets).mean()
-            for name, term in per_example(losses, dataset_size=context.dataset_size).items():
-                term = for_each_row(term, rows)
-                loss += weight * term if is_kl(name) else term
-                metrics[f"model/{name}" if name in (*metrics, "loss") else name] = term.mean()
-            return loss, metrics
+                metrics["accuracy"] = weighted_mean(distribution.mode() == targets, matched, 0)
+            return with_losses(nll, metrics, losses, rows, weights, context, weight)
 
         def one_pass(model: Any, key: Array) -> tuple[Array, dict[str, Array]]:
             return score(*run_model(model, x, key))
@@ -119,7 +169,7 @@ def elbo(
             passes = map_over_keys(one_pass, model, jax.random.split(key, num_samples))
         return jax.tree.map(lambda stacked: stacked.mean(0), passes)
 
-    return objective
+    return takes_weights(objective)
 
 
 def each_member(objective: Objective) -> Objective:
@@ -142,7 +192,7 @@ def each_member(objective: Objective) -> Objective:
 
         return mean_over_members(of_one, model, as_key(key, "each_member"))
 
-    return averaged
+    return takes_weights(averaged, getattr(objective, "weights_finder", None))
 
 
 def kl_warmup(steps: int, kl_weight: ArrayLike = 1.0) -> Callable[[ArrayLike], Array]:

@@ -17,7 +17,8 @@ from probjax._jaxpr import cached_jit
 from probjax.data import Block, Locate, count_rows, pad_rows
 from probjax.nn import hand_back, leaves_of, variables_of
 from probjax.training._bad_rows import raise_for_bad_row
-from probjax.training._objectives import Context, Objective
+from probjax.training._objectives import Context
+from probjax.training._sample_weights import Weighting, as_totals
 from probjax.training._step import TrainState, evaluate, for_evaluation, model_only, train_step
 
 _SECONDS_PER_CALL = 0.5  # How long the progress bar and Ctrl-C may have to wait.
@@ -63,13 +64,13 @@ class Runner:
     def __init__(
         self,
         state: TrainState,
-        objective: Objective,
+        weighting: Weighting,
         key: Array,
         dataset_size: int,
         placement: Placement,
     ) -> None:
         self.state, self.step = state, int(state.step)
-        self._objective, self._dataset_size = objective, dataset_size
+        self._weighting, self._dataset_size = weighting, dataset_size
         self._key, self._placement = placement.replicate(key), placement
         self._options: dict[str, Any] = {"compiler_options": _loop_options(placement)}
         if placement.mesh:  # Left to the compiler, the layout would drift from call to call.
@@ -94,7 +95,7 @@ class Runner:
     def advance(
         self, block: Block, start: int, weight: float, most: int | None, locate: Locate = _IN_BATCH
     ) -> _Metrics:
-        """Takes some steps from batch ``start`` on, and returns the metrics of each.
+        """Takes some steps from batch ``start`` on, and returns ``as_totals`` of each.
 
         Only the first of them can raise, and ``locate`` names the rows of its batch.
         """
@@ -112,19 +113,24 @@ class Runner:
             self._stride = max(1, int(_SECONDS_PER_CALL * count / seconds))
         self._previous = model_only(self.state), block, start + count - 1, weight
         self.state, self.step = state, self.step + count
-        return metrics
+        return as_totals(metrics, self._weighting.scale)
 
-    def validate(self, batch: Any, width: int | None, key: Array, locate: Locate) -> _Metrics:
-        """The objective's metrics on a batch, in evaluation mode. It is padded to ``width``."""
+    def validate(
+        self, batch: Any, width: int | None, key: Array, locate: Locate, mean_weight: float | None
+    ) -> _Metrics:
+        """``as_totals`` of a batch, in evaluation mode. It is padded to ``width``.
+
+        ``mean_weight`` is that of the training rows, if they have weights.
+        """
         placement = self._placement
         program = self._program(self._validation, count_rows(batch), width)
         padded = placement.put_rows(pad_rows(batch, width, placement))
-        key = placement.replicate(key)
+        key, weight = placement.replicate(key), self._scalar(mean_weight) if mean_weight else None
         with placement.active():
-            metrics = jax.device_get(program(self.state, padded, key))
+            metrics = jax.device_get(program(self.state, padded, key, weight))
         if not np.isfinite(metrics["loss"]):
             self._raise_input_errors(placement.put_rows(batch), "validation_data", locate)
-        return metrics
+        return as_totals(metrics)
 
     def _program(
         self, f: Callable[..., Any], rows: int, width: int | None, **options: Any
@@ -142,15 +148,20 @@ class Runner:
         """The new state lacks the frozen arrays: to return them would be to copy them."""
 
         def step(state: TrainState, batch: Any, **options: Any) -> tuple[TrainState, _Metrics]:
-            options |= {"objective": self._objective, "dataset_size": sizes.dataset_size}
+            objective = self._weighting.for_training
+            options |= {"objective": objective, "dataset_size": sizes.dataset_size}
             state = state._replace(frozen=start.frozen)
             state, metrics = train_step(state, self._unpadded(batch, sizes.rows), **options)
             return state._replace(frozen=None), metrics
 
         return _run_steps(jax.jit(step, inline=True), start._replace(frozen=None), *args)
 
-    def _validation(self, sizes: _Sizes, state: TrainState, batch: Any, key: Array) -> _Metrics:
-        return self._evaluate(state, self._unpadded(batch, sizes.rows), key, sizes.dataset_size)
+    def _validation(
+        self, sizes: _Sizes, state: TrainState, batch: Any, key: Array, mean_weight: Array | None
+    ) -> _Metrics:
+        batch = self._unpadded(batch, sizes.rows)
+        size = self._weighting.validation_size(sizes.dataset_size, mean_weight, batch)
+        return self._evaluate(state, batch, key, size)
 
     def _unpadded(self, batch: Any, rows: int | None) -> Any:
         if rows is not None:
@@ -174,7 +185,7 @@ class Runner:
 
     def _evaluate(self, state: TrainState, batch: Any, key: Array, dataset_size: int) -> _Metrics:
         context = Context(dataset_size=dataset_size, step=state.step)
-        return evaluate(self._objective, for_evaluation(state), batch, key, context)
+        return evaluate(self._weighting.objective, for_evaluation(state), batch, key, context)
 
     def _raise_input_errors(self, batch: Any, name: str, locate: Locate) -> None:
         """Traces the objective on concrete values, so that its checks, as of labels, can raise."""
@@ -209,7 +220,7 @@ class Runner:
         else:
             terms = [n for n in metrics if n != "loss" and not np.isfinite(metrics[n])] or ["loss"]
             fault = "non-finite loss: " + ", ".join(f"{n} is {metrics[n]}" for n in terms)
-        if any(np.isnan(x).any() or np.isinf(x).any() for x in jax.tree.leaves(batch)):
+        if not all(np.isfinite(x).all() for x in jax.tree.leaves(self._weighting.counted(batch))):
             advice = "This batch of the data holds NaN or infinite values"
         else:
             advice = "Try a lower learning rate, or optax.clip_by_global_norm"

@@ -120,6 +120,10 @@ class Arrays:
         """Arrays with the types of a batch, and its shapes but for the rows."""
         return self._data
 
+    def held(self) -> list[Any]:
+        """All the rows, as batches of any size."""
+        return [self._data]
+
     def blocks(self, position: Position, waiting: Callable[[], None]) -> Iterator[Block]:
         order, size = self._loader._order(position.epoch), self.batch_size
         full, rest = divmod(self.rows, size) if self.steps != 1 else (0, size)
@@ -185,6 +189,9 @@ class NoData:
 
     def locate(self, epoch: int, step: int, row: int) -> str:
         return f"step {step}"
+
+    def held(self) -> list[Any]:
+        return []
 
     def blocks(self, position: Position, waiting: Callable[[], None]) -> Iterator[Block]:
         yield Block(None, self.steps - position.steps, 1)

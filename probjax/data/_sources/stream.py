@@ -98,6 +98,10 @@ class Stream:
         """Arrays with the types of a batch, and its shapes but for the rows."""
         return self._reader.first
 
+    def held(self) -> list[Any]:
+        """This process's rows, as batches of any size, if they can be had without iterating."""
+        return [] if self.settings.get("transform") else self._held
+
     def keep_digests(self) -> None:
         """Has ``digest`` cover what is read from now on."""
         if not self.is_held:

@@ -1,0 +1,107 @@
+"""What ``fit`` does so that weighted rows train and score as their copies would.
+
+An objective gives each row its weighted loss, and a share of the KL by the number of rows. Their
+mean over a batch is unbiased, which a mean over the batch's own total weight would not be. It
+differs from that of the copies by a constant factor: the data set's mean weight.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from probjax._devices import Placement
+from probjax._weighting import as_weights, row_weights, weighted
+from probjax.data import Source, count_rows, windows
+from probjax.losses import is_per_dataset
+from probjax.training._objectives import ROW_WEIGHT, TARGET_WEIGHT, Context, Objective
+
+_WEIGHTED = "sample_weight/given"  # The share of the rows that came with weights.
+
+
+class Weighting:
+    """For one run. To an objective that is not ours, a third array may mean anything.
+
+    Attributes:
+        scale: The mean weight of a row, or 1 where that cannot be known in advance.
+    """
+
+    def __init__(
+        self, objective: Objective, model: Any, source: Source, placement: Placement
+    ) -> None:
+        self.objective = objective
+        self._finder = getattr(objective, "weights_finder", None)
+        self._weights_in: Callable[[Any], Any] = self._finder(model) if self._finder else _none
+        self.scale = self._mean_weight(source, placement)
+        with jax.set_mesh(None):  # An array, so that other data need no other program.
+            self._divisor = None if self.scale == 1 else jnp.asarray(self.scale)
+
+    def for_training(self, model: Any, batch: Any, *, key: Array, context: Context) -> Any:
+        """The objective, with the loss for each unit of weight."""
+        result = self.objective(model, batch, key=key, context=context)
+        return result if self._divisor is None else (result[0] / self._divisor, result[1])
+
+    def validation_size(self, rows: int, mean_weight: Array | None, batch: Any) -> Any:
+        """The ``dataset_size`` that gives a unit of weight its share of the KL in training."""
+        if self._finder is None:
+            return rows
+        size = rows if mean_weight is None else rows * mean_weight
+        weights = row_weights(as_weights(self._weights_in(batch), "fit: weights"))
+        return size if weights is None else size / weights.mean()
+
+    def counted(self, batch: Any) -> Any:
+        """The inputs and targets of a batch, with 0 for those that are ignored."""
+        if (weights := self._weights_in(batch)) is None:
+            return batch
+        x = jax.tree.map(lambda x: weighted(x, row_weights(weights)), batch[0])
+        return x, jax.tree.map(lambda y: weighted(y, weights), batch[1])
+
+    def _mean_weight(self, source: Source, placement: Placement) -> float:
+        total, rows = 0.0, 0
+        for batch in source.held() if self._finder else ():
+            rows += (count := count_rows(batch))
+            if (weights := self._weights_in(batch)) is None:
+                total += count
+                continue
+            is_near = getattr(weights, "is_fully_addressable", True)
+            for _, part in windows(weights if is_near else placement.fetch(weights)):
+                total += np.asarray(part, float).reshape(len(part), -1).max(1).sum()
+        if self._finder and source.parts > 1:
+            total, rows = np.sum(placement.from_all([float(total), rows]), 0)
+        return float(total / rows) if 0 < total < np.inf else 1.0  # A step names a bad weight.
+
+
+def _none(batch: Any) -> None:
+    return None
+
+
+def as_totals(metrics: Mapping[str, Any], scale: float = 1.0) -> dict[str, Any]:
+    """The metrics of some batches, in a form that may be averaged by their numbers of rows."""
+    totals = {**metrics, "loss": metrics["loss"] * scale}
+    if ROW_WEIGHT not in metrics:
+        return totals
+    for name in metrics.keys() - {"loss", ROW_WEIGHT, TARGET_WEIGHT}:
+        if not is_per_dataset(name):
+            totals[name] = metrics[name] * metrics[_weight_of(name)]
+    return totals | {_WEIGHTED: np.ones_like(metrics["loss"])}
+
+
+def as_means(totals: Mapping[str, float]) -> dict[str, float]:
+    """The weighted means, from the averages of ``as_totals``."""
+    return {
+        name: total / (mean_weight(totals, _weight_of(name)) or 1)
+        for name, total in totals.items()
+        if name not in (ROW_WEIGHT, TARGET_WEIGHT, _WEIGHTED)
+    }
+
+
+def mean_weight(totals: Mapping[str, float], name: str = ROW_WEIGHT) -> float | None:
+    """That of a row or a target, from the averages of ``as_totals``, if any had weights."""
+    return totals[name] + (1 - totals[_WEIGHTED]) if _WEIGHTED in totals else None
+
+
+def _weight_of(metric: str) -> str:
+    return TARGET_WEIGHT if metric == "accuracy" else ROW_WEIGHT
