@@ -42,6 +42,7 @@ ONE_JAX = [
     "tests/bijectors/test_monotone.py",
     "tests/bijectors/test_spline.py",
     "tests/bijectors/test_transformed.py",
+    "tests/bijectors/test_trees.py",
     "tests/data/test_download.py",
     "tests/data/test_idx.py",
     "tests/data/test_mnist.py",

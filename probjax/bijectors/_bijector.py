@@ -174,6 +174,11 @@ class Bijector(Pytree):
         return False
 
     @property
+    def _maps_trees(self) -> bool:
+        """Whether inputs or outputs are pytrees, which no combinator takes."""
+        return False
+
+    @property
     def _steps(self) -> tuple["Bijector", ...]:
         """The maps that this one applies in turn, none of them a composition."""
         return (self,)
@@ -281,9 +286,10 @@ class Inverse(Bijector):
     _batch_shape = alias("bijector._batch_shape")
     _checks = alias("bijector._checks")
     _paired = alias("bijector._paired")
+    _maps_trees = alias("bijector._maps_trees")
 
     def __post_init__(self) -> None:
-        check_bijector_type(self.bijector, "Inverse: bijector")
+        check_bijector_type(self.bijector, "Inverse: bijector", allow_trees=True)
 
     @property
     def inv(self) -> Bijector:
@@ -295,6 +301,11 @@ class Inverse(Bijector):
 
     def inverse_shape(self, shape: Shape) -> Shape:
         return self.bijector.forward_shape(shape)
+
+    def _transform(self, value: Values, *, inverse: bool) -> tuple[Array, Array]:
+        if self._maps_trees:
+            return self.bijector._transform(value, inverse=not inverse)
+        return super()._transform(value, inverse=inverse)
 
     def _forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
         return self.bijector._apply(x, inverse=True)
@@ -318,9 +329,14 @@ def as_reals(value: Values, subject: str) -> Array:
     return as_array(value, subject, promote_integers=True)
 
 
-def check_bijector_type(value: Any, subject: str) -> None:
+def check_bijector_type(value: Any, subject: str, *, allow_trees: bool = False) -> None:
     if not isinstance(value, Bijector):
         raise TypeError(f"{subject} must be a probjax bijector, got {value!r}")
+    if value._maps_trees and not allow_trees:
+        raise TypeError(
+            f"{subject} must map arrays to arrays, got {value}. Apply it to the values yourself; "
+            "Concatenate maps the slices of one array"
+        )
 
 
 def check_event_shape(b: Bijector, shape: Shape, expected: Shape) -> None:

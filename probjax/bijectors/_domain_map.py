@@ -4,10 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import jax
 import jax.numpy as jnp
 
 from probjax import constraints as c
 from probjax._checks import check_callable
+from probjax._pytree import Pytree
 from probjax.bijectors._bijector import Bijector, check_bijector_type
 from probjax.bijectors._compose import Compose
 from probjax.bijectors._image import ImageSet
@@ -18,6 +20,7 @@ from probjax.bijectors._ordered import Ordered
 from probjax.bijectors._projections import _AvoidZero, _InvertibleTriangle, _Normalize
 from probjax.bijectors._rearrange import Identity
 from probjax.bijectors._simplex import Softmax, StickBreaking
+from probjax.bijectors._trees import JointMap
 from probjax.bijectors._triangles import (
     CorrCholesky,
     CorrMatrix,
@@ -59,11 +62,25 @@ class DomainMap:
             self._instances.insert(0, (constraint, factory))
         return factory
 
-    def __call__(self, constraint: Constraint) -> Bijector:
-        check_constraint_type(constraint, f"{self.__name__}: constraint")
+    def __call__(self, constraint: Any) -> Bijector:
+        found, structure = jax.tree.flatten_with_path(
+            constraint, lambda node: node is None or isinstance(node, Pytree)
+        )
+        maps = [self._onto(set_, f"constraint{jax.tree_util.keystr(path)}") for path, set_ in found]
+        return (
+            maps[0] if isinstance(constraint, Constraint) else JointMap(structure.unflatten(maps))
+        )
+
+    def _onto(self, constraint: Constraint, name: str) -> Bijector:
+        check_constraint_type(constraint, f"{self.__name__}: {name}")
+        if isinstance(constraint, type(c.dependent)):
+            raise ValueError(
+                f"{self.__name__}: {name} depends on other values, so there is no one map onto it. "
+                "JointNamed.condition maps such parts in turn"
+            )
         if constraint.is_discrete:
             raise ValueError(
-                f"{self.__name__}: constraint must be continuous, as no map from the real numbers "
+                f"{self.__name__}: {name} must be continuous, as no map from the real numbers "
                 f"covers a discrete set smoothly, got '{constraint}'"
             )
         b = self._find(constraint)(constraint)
@@ -90,7 +107,10 @@ class DomainMap:
 
 biject_to = DomainMap(
     "biject_to",
-    """A constraining bijection from the reals onto a set, or onto its interior, for densities.""",
+    """A constraining bijection from the reals onto a set, or onto its interior, for densities.
+
+    A pytree of sets gives a ``JointMap``.
+    """,
 )
 transform_to = DomainMap(
     "transform_to",
@@ -110,10 +130,6 @@ def _no_bijection(constraint: Constraint) -> Bijector:
         f"biject_to: no smooth bijection from the real numbers onto '{constraint}' exists. "
         "transform_to gives a map that is not bijective"
     )
-
-
-def _unknown_set(constraint: Constraint) -> Bijector:
-    raise ValueError("dependent: the set depends on other values, so there is no map onto it")
 
 
 def _onto_joined(onto: DomainMap, joined: JoinedSet) -> Bijector:
@@ -147,7 +163,6 @@ biject_to.register(c.ZeroSumSet, lambda set_: ZeroSum(set_.ndims))
 biject_to.register(type(c.sphere), _no_bijection)
 biject_to.register(type(c.nonzero), _no_bijection)
 biject_to.register(type(invertible_lower), _no_bijection)
-biject_to.register(type(c.dependent), _unknown_set)
 transform_to.register(type(c.simplex), lambda _: Softmax())
 transform_to.register(type(c.sphere), lambda _: _Normalize())
 transform_to.register(type(c.nonzero), lambda _: _AvoidZero())

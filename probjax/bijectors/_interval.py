@@ -19,15 +19,8 @@ def _share_of_width(half: Array, logits: Array) -> Array:
     return half_share + half_share
 
 
-class Interval(Bijector):
-    """An increasing map onto ``(low, high)``, which no finite input leaves.
-
-    Entry by entry, it is a scaled sigmoid between finite bounds, ``low + exp(x)`` or
-    ``high - exp(-x)`` if one is infinite, and the identity if both are.
-
-    >>> Interval(2.0, [4.0, math.inf])(0.0).tolist()
-    [3.0, 3.0]
-    """
+class OntoInterval(Bijector):
+    """An increasing map onto ``(low, high)``."""
 
     low: Any
     high: Any
@@ -43,6 +36,20 @@ class Interval(Bijector):
     @property
     def codomain(self) -> Constraint:
         return IntervalSet(self.low, self.high, open_low=True, open_high=True)
+
+    def _into_codomain(self, y: Array) -> Array:
+        return strictly_between(y, self.low, self.high)
+
+
+class Interval(OntoInterval):
+    """An increasing map onto ``(low, high)``, which no finite input leaves.
+
+    Entry by entry, it is a scaled sigmoid between finite bounds, ``low + exp(x)`` or
+    ``high - exp(-x)`` if one is infinite, and the identity if both are.
+
+    >>> Interval(2.0, [4.0, math.inf])(0.0).tolist()
+    [3.0, 3.0]
+    """
 
     def _bounds(self) -> tuple[Array, Array, Array, Array, Array]:
         """Which bounds are finite, their values or 0, and half the width or 1."""
@@ -73,6 +80,3 @@ class Interval(Bijector):
         near = 2 * jnp.arctanh(quotient(*jnp.broadcast_arrays(jnp.where(central, offset, 0), half)))
         x = jnp.where(central, near, log_quotient(above, below))
         return jnp.where(has_low | has_high, x, y), log_width - jnp.log(above) - jnp.log(below)
-
-    def _into_codomain(self, y: Array) -> Array:
-        return strictly_between(y, self.low, self.high)

@@ -19,12 +19,14 @@ from probjax.constraints import (
 from probjax.special import pivoted_lu, solve_lower, solve_upper
 
 
-class _Linear(Bijector):
+class Linear(Bijector):
+    """A linear map of vectors."""
+
     domain = codomain = real_vector
     _is_affine = True
 
 
-class TriangularLinear(_Linear):
+class TriangularLinear(Linear):
     """Linear map ``matrix @ x``, for a triangular matrix with no zero on its diagonal.
 
     It is upper triangular if ``lower`` is false.
@@ -51,7 +53,7 @@ class TriangularLinear(_Linear):
         return _solve(self.matrix, y, lower=self.lower), -_log_det(self.matrix)
 
 
-class LULinear(_Linear):
+class LULinear(Linear):
     """Invertible linear map in LU form, as in Glow (Kingma and Dhariwal, 2018).
 
     It is ``(lower @ upper @ x)[permutation]``: any invertible matrix, at quadratic cost both ways.

@@ -113,12 +113,7 @@ class Monotone(Bijector):
 
     def _inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
         y, sign = jnp.broadcast_to(y, self.inverse_shape(y.shape)), self.sign.astype(y.dtype)
-        x = jax.lax.custom_root(
-            lambda x: sign * (self._evaluate(x) - y),
-            jnp.zeros_like(y),
-            lambda excess, like: _bisect(excess, like, self.low, self.high),
-            lambda linear, tangent: tangent / linear(jnp.ones_like(tangent)),
-        )
+        x = increasing_root(lambda x: sign * (self._evaluate(x) - y), y, self.low, self.high)
         ends = interval_image(self, self.domain)
         x = x * jnp.where((y >= ends.low) & (y <= ends.high), jnp.abs(sign), jnp.nan)
         return x, -self._forward_and_log_det(x)[1]
@@ -132,6 +127,18 @@ def _spread(low: float, high: float) -> np.ndarray:
     if math.isfinite(low) or math.isfinite(high):
         return low + np.exp(u) if math.isfinite(low) else high - np.exp(-u)
     return np.sinh(u)
+
+
+def increasing_root(
+    excess: Callable[[Array], Array], like: Array, low: float = -math.inf, high: float = math.inf
+) -> Array:
+    """Where an elementwise ``excess`` rises through 0, with implicit derivatives."""
+    return jax.lax.custom_root(
+        excess,
+        jnp.zeros_like(like),
+        lambda excess, like: _bisect(excess, like, low, high),
+        lambda linear, tangent: tangent / linear(jnp.ones_like(tangent)),
+    )
 
 
 def _bisect(excess: Callable[[Array], Array], like: Array, low: float, high: float) -> Array:

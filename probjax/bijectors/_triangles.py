@@ -12,6 +12,7 @@ from probjax._checks import Shape, widen
 from probjax.bijectors._bijector import Bijector
 from probjax.bijectors._floats import bounded_exp, strictly_between
 from probjax.bijectors._hyperbolic import arcsinh, hypot, log_cosh, tanh
+from probjax.bijectors._softplus import Softplus
 from probjax.constraints import (
     corr_cholesky,
     corr_matrix,
@@ -37,8 +38,7 @@ class _FromTriangle(Bijector):
         return (rows - self._offset,) * 2
 
     def _inverse_event_shape(self, shape: Shape) -> Shape:
-        if shape[0] != shape[1]:
-            raise ValueError(f"{type(self).__name__}: value must be square, got shape {shape}")
+        _check_square(self, shape)
         rows = shape[0] + self._offset
         return (rows * (rows + 1) // 2,)
 
@@ -91,6 +91,21 @@ class LowerCholesky(_OntoCholesky):
     def _inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
         logs = jnp.log(jnp.linalg.diagonal(y))
         return self._flatten(with_diagonal(y, logs)), -logs.sum(-1)
+
+
+class SoftplusLowerCholesky(_OntoCholesky):
+    """As ``LowerCholesky``, with ``softplus`` on the diagonal, which suits a network's outputs."""
+
+    codomain = lower_cholesky
+
+    def _forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        matrix = self._fill(x)
+        diagonal, log_dets = Softplus()._forward_and_log_det(jnp.linalg.diagonal(matrix))
+        return with_diagonal(matrix, diagonal), log_dets.sum(-1)
+
+    def _inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
+        diagonal, log_dets = Softplus()._inverse_and_log_det(jnp.linalg.diagonal(y))
+        return self._flatten(with_diagonal(y, diagonal)), log_dets.sum(-1)
 
 
 class CorrCholesky(_OntoCholesky):
@@ -166,6 +181,42 @@ class CorrMatrix(_FromTriangle):
     def _into_codomain(self, y: Array) -> Array:
         raised = safely_definite(y)  # Its diagonal is constant.
         return with_diagonal(raised / raised[..., :1, :1], jnp.ones(())).astype(y.dtype)
+
+
+class CholeskyOuterProduct(Bijector):
+    """From a Cholesky factor ``L`` to ``L @ L.T``. The inverse is the Cholesky factorization.
+
+    The determinant is that of the lower triangles.
+
+    >>> CholeskyOuterProduct().inverse([[4.0, 2.0], [2.0, 2.0]]).tolist()
+    [[2.0, 0.0], [1.0, 1.0]]
+    """
+
+    domain = lower_cholesky
+    codomain = positive_definite
+
+    def _forward_event_shape(self, shape: Shape) -> Shape:
+        _check_square(self, shape)
+        return shape
+
+    def _forward_and_log_det(self, x: Array) -> tuple[Array, Array]:
+        return outer_product(jnp.tril(x)), self._log_det(x)
+
+    def _inverse_and_log_det(self, y: Array) -> tuple[Array, Array]:
+        x = cholesky(y)
+        return x, -self._log_det(x)
+
+    def _log_det(self, x: Array) -> Array:
+        logs, size = jnp.log(jnp.linalg.diagonal(x)), x.shape[-1]
+        return size * math.log(2) + (jnp.arange(size, 0, -1) * logs).sum(-1)
+
+    def _into_codomain(self, y: Array) -> Array:
+        return safely_definite(y).astype(y.dtype)
+
+
+def _check_square(b: Bijector, shape: Shape) -> None:
+    if shape[0] != shape[1]:
+        raise ValueError(f"{type(b).__name__}: value must be square, got shape {shape}")
 
 
 def outer_product(factor: Array) -> Array:

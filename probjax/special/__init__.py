@@ -18,8 +18,10 @@ from probjax.special._derivatives import derivative, forward_mode, with_partials
 from probjax.special._elementary import (
     atanh_remainder,
     deviance,
+    expm1_over,
     expm1mx,
     log1mexp,
+    log1p_over,
     log1pmx,
     log_quotient,
     log_ratio,

@@ -188,3 +188,20 @@ def deviance(k: Array, mean: Array, excess: Array, log_k_over_mean: Array) -> Ar
     near = r * (excess + 2 * r * r * k * atanh_remainder(r))
     far = jnp.where(k == 0, mean, k * log_k_over_mean - excess)
     return jnp.where(jnp.abs(r) <= 1 / 3, near, far)
+
+
+def log1p_over(z: Array, c: Array) -> Array:
+    """``log(1 + c z) / c``, smooth through ``c = 0``. Finite where ``c z`` rounds to -1."""
+    eps = jnp.finfo(z.dtype).eps
+    near = jnp.abs(c * z) < eps**0.25
+    w, far = jnp.where(near, c * z, 0), jnp.maximum(jnp.where(near, 1, c * z), eps / 2 - 1)
+    series = z * (1 - w * (1 / 2 - w * (1 / 3 - w / 4)))
+    return jnp.where(near, series, quotient(jnp.log1p(far), jnp.where(near, 1, c)))
+
+
+def expm1_over(t: Array, c: Array) -> Array:
+    """``(exp(c t) - 1) / c``, the inverse of ``log1p_over``."""
+    near = jnp.abs(c * t) < jnp.finfo(t.dtype).eps ** 0.25
+    w = jnp.where(near, c * t, 0)
+    series = t * (1 + w * (1 / 2 + w * (1 / 6 + w / 24)))
+    return jnp.where(near, series, quotient(jnp.expm1(c * t), jnp.where(near, 1, c)))

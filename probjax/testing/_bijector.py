@@ -14,6 +14,7 @@ from probjax._promotion import standard_promotion
 from probjax.bijectors import (
     Bijector,
     Identity,
+    JointMap,
     as_reals,
     biject_to,
     check_bijector_type,
@@ -39,13 +40,16 @@ def check_bijector(b: Bijector, x: Values, *, tolerance: float = 1e-4) -> None:
 
     Args:
         b: If it is not bijective, ``inverse`` only has to give some input with the same image.
+            A ``JointMap`` goes by parts.
         x: Where to test it. It may have batch axes, and is widened to float32. Pass moderate
             values: where a map saturates, autodiff is no reference.
         tolerance: Relative, and absolute below 1.
     """
-    check_bijector_type(b, "check_bijector: b")
+    check_bijector_type(b, "check_bijector: b", allow_trees=True)
     if not 0 < tolerance < 1:
         raise ValueError(f"check_bijector: tolerance must be between 0 and 1, got {tolerance}")
+    if b._maps_trees:
+        return _check_tree(b, x, tolerance)
     x = as_reals(x, "check_bijector: x")
     batch, event = b._split(x.shape, b.event_dim)
     dtype = standard_promotion(jnp.result_type)(x, *b._reals, jnp.float32)
@@ -67,6 +71,21 @@ def check_bijector(b: Bijector, x: Values, *, tolerance: float = 1e-4) -> None:
         raise AssertionError(f"{type(b).__name__}: {error}") from None
     except UNTRACEABLE as error:
         raise AssertionError(f"{type(b).__name__}: it must work under jit and vmap") from error
+
+
+def _check_tree(b: Bijector, x: Any, tolerance: float) -> None:
+    """A ``JointMap`` goes by parts. Then the whole must make the round trip."""
+    if isinstance(b, JointMap):
+        b._each(lambda part, value: check_bijector(part, value, tolerance=tolerance), x)
+    x = jax.tree.map(lambda _, value: as_reals(value, "check_bijector: x"), b.event_dim, x)
+    results, subject = doubles(jax.jit(_round_trip)(b, x)), type(b).__name__
+    if b.bijective:
+        rule = f"{subject}: inverse must undo forward"
+        jax.tree.map(
+            lambda got, own: _close(got, own, tolerance, rule), results["back"], doubles(x)
+        )
+        rule = f"{subject}: the log-determinant of inverse must be minus that of forward"
+        _close(results["inverse_log_det"], -results["log_det"], tolerance, rule)
 
 
 def _check_shapes(b: Bijector, x: Array) -> None:

@@ -6,6 +6,7 @@ import mpmath as mp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import fft, special, stats
 
 from probjax import bijectors as bj
 
@@ -26,7 +27,30 @@ def sinh_arcsinh(skewness, tailweight):
     return lambda x: mp.sinh(inner(x)), lambda x: tailweight * mp.cosh(inner(x)) / mp.hypot(1, x)
 
 
+def soft_clip(low, high):
+    def value(x):
+        return low + mp.log1p(mp.exp(x - low)) - mp.log1p(mp.exp(x - high)) if x < 1e3 else high
+
+    def slope(x):
+        return -mp.expm1(low - high) / (1 + mp.exp(low - x)) / (1 + mp.exp(x - high))
+
+    return value, slope
+
+
 CASES = {
+    "BoxCox": (
+        bj.BoxCox(2**-9),
+        SIZES,
+        lambda x: (x**2**-9 - 1) * 2**9,
+        lambda x: x ** (2**-9 - 1),
+    ),
+    "SoftClip": (bj.SoftClip(0, 2**-10), LINE[LINE > -80], *soft_clip(0, 2**-10)),
+    "wide SoftClip": (
+        bj.SoftClip(-(2**20), 40),
+        LINE[2:],
+        lambda x: 40 - mp.log1p(mp.exp(40 - x)),
+        soft_clip(-(2**20), 40)[1],
+    ),
     "Exp": (bj.Exp(), LINE[LINE < 88], mp.exp, mp.exp),
     "Sigmoid": (bj.Sigmoid(), LINE, lambda x: 1 / (1 + mp.exp(-x)), logistic_slope),
     "logit": (bj.Sigmoid().inv, UNIT, lambda p: mp.log(p / (1 - p)), lambda p: 1 / (p * (1 - p))),
@@ -86,6 +110,37 @@ def test_elementwise_maps(name):
     assert_allclose(y, exact[0], rtol=5e-6, atol=2 * TINY)
     assert_allclose(log_det, exact[1], rtol=1e-6, atol=5e-7)
     assert_allclose([forward, reverse], [exact[2]] * 2, rtol=1e-5, atol=2 * TINY)
+
+
+def test_named_transforms_match_their_definitions():
+    x, matrix = np.float32([0.3, -1.5, 2.0, 0.7, -0.2]), np.float32([[0.5, 1], [0, -2]])
+    shares, rows, root = np.float32([0.2, 1e-6, 0.8]), x[:4].reshape(2, 2), 0.5**0.5
+    haar = [[0.5] * 4 + [0], [0.5, 0.5, -0.5, -0.5, 0], [root, -root, 0, 0, 0]]
+    haar += [[0, 0, root, -root, 0], [0, 0, 0, 0, 1]]
+
+    @jax.jit
+    def run(x):
+        cutpoints = bj.SimplexToOrdered(2.0)(shares)
+        return [
+            (bj.DiscreteCosine()(x), bj.Haar()(x), bj.YeoJohnson(-0.7)(x)),
+            bj.SoftmaxCentered()(x),
+            bj.RecursiveLinear(matrix)(rows),
+            bj.Planar(x, 2 * x, -1.0)(x / 7),
+            bj.Householder([x, 0 * x])(x),
+            jax.nn.sigmoid(cutpoints - 2),
+        ]
+
+    given = np.float64(x)
+    expected = [
+        (fft.dct(given, norm="ortho"), haar @ given, stats.yeojohnson(given, -0.7)),
+        special.softmax([*given, 0]),
+        [rows[0], matrix @ rows[0] + rows[1]],
+        given / 7 + 2 * given * np.tanh(given @ given / 7 - 1),
+        -given,
+        shares.cumsum()[:2],
+    ]
+    for got, wanted in zip(run(x), expected, strict=True):
+        assert_allclose(got, wanted, rtol=1e-5, atol=1e-6)
 
 
 def test_log_dets_are_finite_at_the_largest_floats():

@@ -11,7 +11,7 @@ from flax import nnx
 
 import probjax as pj
 from probjax.moments import MuVar, propagate
-from tests.bijectors.cases import CASES, draw
+from tests.bijectors.cases import CASES, TREES, draw
 from tests.distributions.examples import EXAMPLES as SINGLE
 from tests.jobs.common import OPTIMIZER, X, Y, bayesian
 from tests.marks import mostly_slow
@@ -65,7 +65,7 @@ def test_the_tables_are_whole():
     families = concrete(pj.distributions, pj.Distribution) - {pj.ExponentialFamily}
     assert families <= {type(d) for d in EXAMPLES.values()}
     maps = concrete(pj.bijectors, pj.bijectors.Bijector)
-    assert maps <= {type(b) for b, _ in CASES.values()}
+    assert maps <= {type(b) for b, _ in (CASES | TREES).values()}
 
 
 @pytest.mark.parametrize("name", mostly_slow(EXAMPLES, ["Gamma", "Poisson", "Categorical"]))
@@ -77,9 +77,11 @@ def test_distribution(name):
     check_lowers(with_gradient(draw_and_score), EXAMPLES[name], KEY)
 
 
-@pytest.mark.parametrize("name", mostly_slow(CASES, ["LULinear", "RationalQuadraticSpline"]))
+@pytest.mark.parametrize(
+    "name", mostly_slow(CASES | TREES, ["LULinear", "RationalQuadraticSpline"])
+)
 def test_bijector(name):
-    b, shape = CASES[name]
+    b, x = TREES.get(name) or (CASES[name][0], draw(*CASES[name]))
 
     def there_and_back(b, x):
         if not b.bijective:
@@ -87,7 +89,7 @@ def test_bijector(name):
         y, log_det = b.forward_and_log_det(x)
         return y, log_det, b.inverse_and_log_det(y)
 
-    check_lowers(with_gradient(there_and_back), b, draw(b, shape))
+    check_lowers(with_gradient(there_and_back), b, x)
 
 
 @pytest.mark.parametrize("pool", ["max_pool", "avg_pool"])

@@ -5,7 +5,7 @@ import pytest
 import probjax as pj
 from probjax import bijectors as bj
 from probjax import constraints
-from tests.bijectors.cases import CASES, VARIANTS, draw
+from tests.bijectors.cases import CASES, TREES, VARIANTS, draw
 from tests.marks import mostly_slow
 
 X = np.array([-1.0, 0.3, 2.0], np.float32)
@@ -13,7 +13,7 @@ QUICK = {"Abs", "Affine", "Compose", "Concatenate", "Exp", "LowerCholesky", "Ord
 
 
 def test_the_table_has_every_bijector():
-    assert set(CASES) == set(bj.__all__) - {"Bijector", "biject_to", "transform_to"}
+    assert set(CASES | TREES) == set(bj.__all__) - {"Bijector", "biject_to", "transform_to"}
     assert all(type(b).__name__ == name for name, (b, _) in CASES.items())
 
 

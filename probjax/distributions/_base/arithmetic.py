@@ -9,6 +9,8 @@ from jax import Array
 
 from probjax import special
 from probjax._promotion import standard_promotion
+from probjax.special import expm1_over as expm1_over
+from probjax.special import log1p_over as log1p_over
 
 
 @jax.custom_jvp
@@ -95,23 +97,6 @@ def log_logistic_density(z: Array) -> Array:
 def log_limit_at_zero(power: Array, at_one: Array) -> Array:
     """The log of a density like ``x^(power - 1)`` at 0, which is ``at_one`` for a power of 1."""
     return jnp.where(power == 1, at_one, jnp.where(power < 1, jnp.inf, -jnp.inf))
-
-
-def log1p_over(z: Array, c: Array) -> Array:
-    """``log(1 + c z) / c``, smooth through ``c = 0``. Finite where ``c z`` rounds to -1."""
-    eps = jnp.finfo(z.dtype).eps
-    near = jnp.abs(c * z) < eps**0.25
-    w, far = jnp.where(near, c * z, 0), jnp.maximum(jnp.where(near, 1, c * z), eps / 2 - 1)
-    series = z * (1 - w * (1 / 2 - w * (1 / 3 - w / 4)))
-    return jnp.where(near, series, divide(jnp.log1p(far), jnp.where(near, 1, c)))
-
-
-def expm1_over(t: Array, c: Array) -> Array:
-    """``(exp(c t) - 1) / c``, the inverse of ``log1p_over``."""
-    near = jnp.abs(c * t) < jnp.finfo(t.dtype).eps ** 0.25
-    w = jnp.where(near, c * t, 0)
-    series = t * (1 + w * (1 / 2 + w * (1 / 6 + w / 24)))
-    return jnp.where(near, series, divide(jnp.expm1(c * t), jnp.where(near, 1, c)))
 
 
 def lgamma_curvature(x: Array | float, s: Array) -> Array:

@@ -12,7 +12,7 @@ from jax import Array
 from probjax._checks import describe, is_traced, wide_dtype
 from probjax._promotion import standard_promotion, standard_promotion_in_methods
 from probjax._sharing import repeat, unrepeat
-from probjax.bijectors import Bijector, Interval, transform_to
+from probjax.bijectors import Bijector, OntoInterval, transform_to
 from probjax.constraints import (
     Constraint,
     IntervalSet,
@@ -109,7 +109,7 @@ def trainable(
         fixed: Parameters or parts to leave as they are, by their paths, such as
             ``"components.scale"`` or ``"mixing"``.
         train_bounds: Whether to train the bounds of truncation, of censoring and of an
-            ``Interval``, which are usually known.
+            ``Interval`` or ``SoftClip``, which are usually known.
 
     Returns:
         A module that starts as ``initial``, and whose parameters stay valid under any update.
@@ -169,7 +169,7 @@ def _map_children(f: Callable[[str, Any], Any], node: Any, prefix: str) -> Any:
 def _trained_by_default(node: Any, train_bounds: bool, prefix: str = "") -> dict[str, bool]:
     """The path of each parameter, and whether it is trained unless the user says otherwise."""
     free = {prefix + name: not c.is_discrete for name, c in node.arg_constraints.items()}
-    if isinstance(node, Bounded | TruncatedNormal | Interval):
+    if isinstance(node, Bounded | TruncatedNormal | OntoInterval):
         movable = train_bounds and not (isinstance(node, Bounded) and node.support.is_discrete)
         free |= {f"{prefix}low": movable, f"{prefix}high": movable}
 
