@@ -63,6 +63,7 @@ ONE_JAX = [
     "tests/testing/test_check_bijector.py",
     "tests/training/test_autoencoding.py",
     "tests/training/test_density.py",
+    "tests/training/test_early_stopping.py",
     "tests/training/test_fit.py",
     "tests/training/test_posterior_scales.py",
     "tests/training/test_predict.py",

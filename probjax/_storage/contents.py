@@ -101,6 +101,11 @@ class Contents:
         nodes = [next(queues[_is_module(node)]) for _, node in self._nodes]
         return jax.tree.unflatten(self._outer, nodes)
 
+    def changes_from(self, base: "Contents") -> "Contents":
+        """The arrays that are not the very ones of ``base``, which has the same names."""
+        changed = {name: x for name, x in self.arrays.items() if x is not base.arrays[name]}
+        return Contents(changed, "the changes")
+
     def _modules(self, roots: Sequence[Any]) -> Iterator[tuple[_Path, Any]]:
         for path, node in nnx.iter_graph(roots, graph=True):
             if isinstance(node, nnx.Module):

@@ -21,7 +21,7 @@ from probjax._storage.faults import reading
 from probjax._storage.settings import differing_setting
 
 VERSION = 1
-ITEMS = ("model", "optimizer", "extras")
+ITEMS = ("model", "optimizer", "extras", "best_model", "best_optimizer")
 MANIFEST = "manifest.json"
 
 
@@ -106,6 +106,17 @@ def read_item(
     impls = {name: entry.get("key_impl") for name, entry in entries.items()}
     arrays = {name: _like(x, stored[name], impls.get(name)) for name, x in like.arrays.items()}
     return like.rebuild(arrays, modes)
+
+
+def read_best(step: epath.Path, manifest: dict[str, Any], item: str, latest: Any) -> Any:
+    """``item`` as early stopping kept it, if it did. It is saved as changes from the ``latest``."""
+    if (best := f"best_{item}") not in manifest:
+        return latest
+    base = Contents(latest, item)
+    with reading(step, best):
+        like = {entry["name"]: base.arrays[entry["name"]] for entry in manifest[best]["arrays"]}
+    changes = read_item(step, manifest, best, Contents(like, best))
+    return base.rebuild(base.arrays | changes, base.modes)
 
 
 def _read_arrays(folder: epath.Path, entries: dict[str, Any], like: Contents) -> dict[str, Any]:

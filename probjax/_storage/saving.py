@@ -8,7 +8,7 @@ from probjax._storage.checksums import is_spread
 from probjax._storage.contents import Contents
 from probjax._storage.faults import DamagedError
 from probjax._storage.locations import locate
-from probjax._storage.manifest import encode, read_item, read_manifest
+from probjax._storage.manifest import encode, read_best, read_item, read_manifest
 from probjax._storage.store import Store
 
 _T = TypeVar("_T")
@@ -41,7 +41,8 @@ def load(path: str | os.PathLike[str], like: _T, *, check_settings: bool = True)
     """Restores a saved model or checkpoint. All code comes from ``like``, and none from the save.
 
     Args:
-        path: What ``save`` wrote, or a ``checkpoint_dir`` of ``fit``, for its latest model.
+        path: What ``save`` wrote, or a ``checkpoint_dir`` of ``fit``, for its latest model, or
+            with ``patience`` its best.
         like: An object built as the saved one was, with any values, or only shapes as from
             ``nnx.eval_shape``. Each array is loaded to where the one in ``like`` lives.
         check_settings: Whether ``like`` must also have the saved model's plain settings and
@@ -59,7 +60,9 @@ def load(path: str | os.PathLike[str], like: _T, *, check_settings: bool = True)
     store = Store(folder, "load", together=any(map(is_spread, contents.arrays.values())))
 
     def read(step: Any) -> list[_T]:
-        return [read_item(step, read_manifest(step), "model", contents, check_settings)]
+        manifest = read_manifest(step)
+        latest = read_item(step, manifest, "model", contents, check_settings)
+        return [read_best(step, manifest, "model", latest)]
 
     while kind := store.kind:
         listed = store.numbers(), (latest := store.latest_committed())

@@ -15,15 +15,16 @@ from jax.sharding import Mesh
 from probjax._checks import as_key, check_callable, check_count
 from probjax._promotion import standard_promotion
 from probjax.data import NoData, Position, Source, as_source
-from probjax.nn import Freezing, ShardParams, place
+from probjax.nn import Freezing, ShardParams, hand_back, place
 from probjax.prediction import check_model
+from probjax.training._early_stopping import EarlyStopping, check_monitor, is_higher_better
 from probjax.training._loop import Loop
 from probjax.training._objectives import Objective
 from probjax.training._progress import Progress
 from probjax.training._resuming.preemption import Preempted
 from probjax.training._runner import Runner
 from probjax.training._sample_weights import Weighting
-from probjax.training._step import TrainState
+from probjax.training._step import TrainState, for_evaluation
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,15 +32,17 @@ class FitResult:
     """What ``fit`` returns.
 
     Attributes:
-        model: The trained model, in evaluation mode.
+        model: The trained model, in evaluation mode. With ``patience``, that of the best epoch.
         history: For ``"loss"`` and each metric, its weighted mean over each epoch. Those of the
             validation data start with ``"val_"``.
-        opt_state: The optimiser's state after the last step.
+        opt_state: The optimiser's state that goes with ``model``.
+        best_epoch: With ``patience``, the epoch after which ``monitor`` was best. The first is 1.
     """
 
     model: Any
     history: dict[str, list[float]]
     opt_state: Any = dataclasses.field(default=None, repr=False)
+    best_epoch: int | None = None
 
 
 @standard_promotion
@@ -56,6 +59,9 @@ def fit(
     validation_data: Any = None,
     dataset_size: int | None = None,
     trainable: Any = None,
+    patience: int | None = None,
+    monitor: str = "val_nll",
+    higher_is_better: bool | None = None,
     checkpoint_dir: str | os.PathLike[str] | None = None,
     checkpoint_every: int | None = None,
     keep_checkpoints: int = 3,
@@ -68,7 +74,7 @@ def fit(
     """The training loop: minibatch gradient descent on a copy of ``model``, in compiled calls.
 
     Whatever ends training early, Ctrl-C too, carries the last good model as ``error.model`` and
-    the finished epochs as ``error.history``.
+    the finished epochs as ``error.history``. With ``patience`` it also has ``error.best_model``.
 
     Args:
         model: Any NNX module. It is left unchanged.
@@ -89,6 +95,12 @@ def fit(
         trainable: Which parameters to train, for fine-tuning: a part of a name such as ``"head"``,
             ``nnx.LoRAParam``, or any other ``select`` of ``bayesianize``. The rest are frozen, with
             the batch statistics of their layers. By default all are trained.
+        patience: For early stopping: training ends after this many epochs in a row without a better
+            ``monitor``. The best epoch's model is returned, also if ``epochs`` comes first.
+        monitor: A key of the history. By default the held-out negative log-likelihood, which unlike
+            ``"val_loss"`` holds no KL.
+        higher_is_better: Which way ``monitor`` improves. By default its name decides, as in
+            ``"val_accuracy"`` or ``"val_mse"``, and any other name is an error.
         checkpoint_dir: A folder or ``gs://`` URL to save the run to, in the background. The same
             call then goes on from the latest checkpoint, and ends as if it had never stopped.
         checkpoint_every: Steps between checkpoints. By default the clock decides: after 2 seconds,
@@ -108,7 +120,7 @@ def fit(
         The trained model, the history of its metrics and the optimiser's state.
 
     Raises:
-        NonFiniteLossError: If the loss or an update is NaN or infinite.
+        NonFiniteLossError: If the loss or an update is NaN or infinite, or ``monitor`` always is.
         Preempted: On SIGTERM with a ``checkpoint_dir``, once the run is saved.
         FileExistsError: If another job is using ``checkpoint_dir``.
     """
@@ -133,10 +145,13 @@ def fit(
         raise TypeError(f"fit: allow_changes must be True or False, got {allow_changes!r}")
     if allow_changes and checkpoint_dir is None:
         raise ValueError("fit: allow_changes needs a checkpoint_dir, got True and none")
+    patience = _count_or_none(patience, "patience")
+    _check_stopping(monitor, higher_is_better)
     key = as_key(key, "fit")
     freezing = Freezing.of(model, trainable, "fit")  # While its submodules are the caller's own.
     model, placement = place(model, mesh, shard_params, "fit", data)
     shared = {"key": jax.random.key_data(key).tolist(), "epochs": epochs, "batch_size": batch_size}
+    shared |= {"patience": patience, "monitor": monitor, "higher_is_better": higher_is_better}
     told = placement.from_all(shared)
     if any(other != shared for other in told):
         raise ValueError(f"fit: {', '.join(shared)} must be the same in each process, got {told}")
@@ -162,14 +177,24 @@ def fit(
     optimizer = optax.adam(1e-3) if optimizer is None else optimizer
     with placement.active():
         state = TrainState._start(model, optimizer, freezing)
-    state, position, checkpoints = placement.settle(state), Position(), None
+    state, position, checkpoints, stopping = placement.settle(state), Position(), None, None
+    if patience is not None:
+        check_monitor(monitor, state, objective, source, validation, placement)
+        higher = is_higher_better(monitor) if higher_is_better is None else higher_is_better
+        stopping = EarlyStopping(monitor, higher, patience)
+
+    def model_of(state: TrainState) -> Any:
+        return hand_back(for_evaluation(state), placement)
+
     with contextlib.ExitStack() as claims:
         if checkpoint_dir is not None:
             # Orbax takes a second to import.
             from probjax.training._resuming.checkpoints import Checkpoints
             from probjax.training._resuming.fingerprint import Fingerprint
 
-            checkpoints = Checkpoints(checkpoint_dir, checkpoint_every, keep_checkpoints, placement)
+            checkpoints = Checkpoints(
+                checkpoint_dir, checkpoint_every, keep_checkpoints, stopping, placement
+            )
             claims.enter_context(checkpoints.claim())
             run = Fingerprint(state, objective, source, validation, key, epochs, placement)
             state, position = checkpoints.restore(state, run, epochs, allow_changes)
@@ -177,14 +202,26 @@ def fit(
         runner = Runner(state, weighting, step_key, source.dataset_size, placement)
         claims.callback(runner.close)
         shown = Progress(progress and placement.is_first_process, epochs, source.steps, runner.step)
-        loop = Loop(runner, position, epochs, checkpoints, shown, placement)
+        loop = Loop(runner, position, epochs, checkpoints, stopping, shown, placement)
         try:
             loop.run(source, validation, validation_key, callback)
         except (Exception, KeyboardInterrupt, Preempted) as error:
-            vars(error).update(model=runner.model, history=position.history)
+            vars(error).update(model=model_of(runner.state), history=position.history)
             error.add_note("The last good model is this exception's `model` attribute.")
+            if stopping:
+                vars(error)["best_model"] = stopping.best and model_of(stopping.best.state)
             raise
-    return FitResult(runner.model, position.history, placement.hand_back(runner.state.opt_state))
+    state, opt_state, best_epoch = runner.state, runner.state.opt_state, None
+    if stopping and stopping.best:
+        state, opt_state, best_epoch = stopping.best.state, stopping.best.opt_state, stopping.epoch
+    return FitResult(model_of(state), position.history, placement.hand_back(opt_state), best_epoch)
+
+
+def _check_stopping(monitor: Any, higher_is_better: Any) -> None:
+    if not isinstance(monitor, str):
+        raise TypeError(f"fit: monitor must be a metric's name, such as 'val_nll', got {monitor!r}")
+    if not isinstance(higher_is_better, bool | None):
+        raise TypeError(f"fit: higher_is_better must be True or False, got {higher_is_better!r}")
 
 
 def _count_or_none(value: Any, name: str) -> int | None:

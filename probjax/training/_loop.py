@@ -12,6 +12,7 @@ from jax import Array
 
 from probjax._devices import Placement
 from probjax.data import Arrays, Position, Source, Stream, count_rows
+from probjax.training._early_stopping import EarlyStopping
 from probjax.training._progress import Progress
 from probjax.training._resuming.preemption import preempted
 from probjax.training._runner import NonFiniteLossError, Runner
@@ -27,8 +28,14 @@ class Loop:
     position: Position
     epochs: int
     checkpoints: "Checkpoints | None"
+    stopping: EarlyStopping | None
     progress: Progress
     placement: Placement
+
+    @property
+    def _is_over(self) -> bool:
+        epoch = self.position.epoch
+        return epoch == self.epochs or bool(self.stopping and self.stopping.is_over(epoch))
 
     def run(
         self,
@@ -42,15 +49,18 @@ class Loop:
         with contextlib.closing(self.progress), checkpoints or contextlib.nullcontext():
             if checkpoints and runner.step:
                 self.progress.say(f"Resuming from step {runner.step} in {checkpoints.folder}")
-            is_watched = any(x is not None for x in (validation, callback, checkpoints))
+            watchers = validation, callback, checkpoints, self.stopping
+            is_watched = any(x is not None for x in watchers)
             if isinstance(source, Arrays) and source.steps == 1 and not is_watched:
                 self._run_one_step_epochs(source)
-            while position.epoch < self.epochs:
+            while not self._is_over:
                 metrics = self._run_epoch(source, validation, key)
                 self.progress.finished_epoch(position.epoch, metrics)
                 if callback is not None and self.placement.is_first_process:
                     callback({"epoch": position.epoch, "step": runner.step} | metrics)
                 self.checkpoint_or_stop()
+        if self.stopping and self.epochs:
+            self.progress.say(self.stopping.report(position.epoch, runner.step))
 
     def _run_one_step_epochs(self, source: Arrays) -> None:
         """Runs many epochs in each call, which costs far more than a step on little data."""
@@ -81,13 +91,16 @@ class Loop:
                 self.checkpoint_or_stop(may_save=False)
             raise
         self.position.finish_epoch(metrics)
+        if self.stopping:  # By the first process's value, lest rounding stop only some of them.
+            value = self.placement.from_all(metrics[self.stopping.monitor])[0]
+            self.stopping.update(self.position.epoch, value, self.runner.state)
         return metrics
 
     def checkpoint_or_stop(self, may_save: bool = True) -> None:
         """Stops the run after SIGTERM. If ``may_save``, also saves it when that is due."""
         if self.checkpoints is None:
             return
-        runner, is_last = self.runner, self.position.epoch == self.epochs
+        runner, is_last = self.runner, self._is_over
         if self.checkpoints.maybe_save(runner.state, runner.step, self.position, is_last, may_save):
             self.progress.say(f"SIGTERM: saved step {runner.step} in {self.checkpoints.folder}")
             raise preempted(runner.step)

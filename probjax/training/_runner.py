@@ -15,7 +15,7 @@ from jax import Array
 from probjax._devices import Placement
 from probjax._jaxpr import cached_jit
 from probjax.data import Block, Locate, count_rows, pad_rows
-from probjax.nn import hand_back, leaves_of, variables_of
+from probjax.nn import leaves_of, variables_of
 from probjax.training._bad_rows import raise_for_bad_row
 from probjax.training._objectives import Context
 from probjax.training._sample_weights import Weighting, as_totals
@@ -82,11 +82,6 @@ class Runner:
         self._stride = 1
         self._suspect_until = 0
         self._previous: tuple[TrainState, Block, int, float] | None = None
-
-    @property
-    def model(self) -> Any:
-        """A new module with the current values, in evaluation mode."""
-        return hand_back(for_evaluation(self.state), self._placement)
 
     def close(self) -> None:
         """Drops the programs. They refer to the runner, and may hold a trace of the objective."""

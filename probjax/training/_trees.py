@@ -1,4 +1,4 @@
-"""Picks parameters by name, and the parts of an optimiser's state by type."""
+"""Picks parameters by name and optimiser states by type, and makes arguments to trace with."""
 
 import functools
 from collections.abc import Callable, Container
@@ -8,6 +8,7 @@ import jax
 from flax import nnx
 from jax import Array
 
+from probjax.data import NoData, Source
 from probjax.nn import leaves_of
 
 
@@ -35,3 +36,15 @@ def find_states(opt_state: Any, kind: Any) -> list[Any]:
     """The outermost states of that type, however the transformations are chained or wrapped."""
     nodes = jax.tree.leaves(opt_state, lambda node: isinstance(node, kind))
     return [node for node in nodes if isinstance(node, kind)]
+
+
+def abstract(x: Any, *shape: int) -> jax.ShapeDtypeStruct:
+    """An array of that shape, with the type that JAX would give ``x``."""
+    dtype = jax.dtypes.canonicalize_dtype(x.dtype, allow_extended_dtype=True)
+    return jax.ShapeDtypeStruct(shape, dtype)
+
+
+def abstract_batch(source: Source) -> Any:
+    """The shapes and types of a full batch."""
+    example = None if isinstance(source, NoData) else source.example()
+    return jax.tree.map(lambda x: abstract(x, source.batch_size, *x.shape[1:]), example)

@@ -17,14 +17,16 @@ from probjax._storage import (
     Store,
     encode,
     locate,
+    read_best,
     read_item,
     read_manifest,
 )
 from probjax.data import Position
 from probjax.nn import Fixed, variables_of
+from probjax.training._early_stopping import Best, EarlyStopping
 from probjax.training._resuming.fingerprint import Fingerprint
 from probjax.training._resuming.preemption import SigtermHandler, preempted
-from probjax.training._step import TrainState, extras_of, for_evaluation, with_model
+from probjax.training._step import TrainState, extras_of, for_evaluation, model_only, with_model
 
 # By default a run saves whenever it has lasted twice as long as at its last save, within these
 # bounds in seconds: a short job has something to resume from, and a long one pays next to nothing.
@@ -37,7 +39,14 @@ class Checkpoints:
 
     _run: Fingerprint  # Given to `restore`.
 
-    def __init__(self, path: Any, every: int | None, keep: int, where: Placement) -> None:
+    def __init__(
+        self,
+        path: Any,
+        every: int | None,
+        keep: int,
+        stopping: EarlyStopping | None,
+        where: Placement,
+    ) -> None:
         if jax.process_count() > 1 and not where.is_distributed:
             raise ValueError(
                 f"fit: in a job of {jax.process_count()} processes checkpoint_dir needs a mesh of "
@@ -45,7 +54,7 @@ class Checkpoints:
             )
         self._store = Store(locate(path, "fit: checkpoint_dir"), "fit")
         self._every, self._keep, self._placement = every, keep, where
-        self._saved_step = 0
+        self._stopping, self._saved_step = stopping, 0
         self._began = time.monotonic()
         self._due = self._began + _SHORTEST
         self._sigterm: SigtermHandler | None = None
@@ -61,8 +70,11 @@ class Checkpoints:
     def restore(
         self, state: TrainState, run: Fingerprint, epochs: int, allow_changes: bool
     ) -> tuple[TrainState, Position]:
-        """The latest good checkpoint, on the devices of ``state``; or else the start."""
-        self._run = run
+        """The latest good checkpoint, on the devices of ``state``; or else the start.
+
+        Early stopping gets its best epoch back.
+        """
+        self._run, stopping = run, self._stopping
         read = functools.partial(self._read, _contents(state), allow_changes)
         found = self._store.read_latest(read)
         if found is None:
@@ -77,8 +89,13 @@ class Checkpoints:
         is_finished = position.epoch == epochs
         of_batches = run.other_batches(saved)
         of_priors = _keep_fixed_arrays(items["model"], for_evaluation(state), self._placement)
-        reached = self._placement.settle(with_model(state, items["model"], None, saved["step"]))
+        reached = [
+            self._placement.settle(with_model(model_only(state), items[item], None, saved["step"]))
+            for item in ("model", "best_model")
+            if item in items
+        ]
         of_rest = run.difference(saved, reached, is_finished)
+        of_rest = of_rest or (stopping and stopping.difference(saved.get("early_stopping")))
         difference = of_batches or run.other_frozen(saved) or of_priors or of_rest
         if difference and not allow_changes:
             raise self._another_run(difference)
@@ -92,6 +109,7 @@ class Checkpoints:
             position = Position(position.epoch, history=position.history)
         else:
             self._seek(position, saved)
+        is_same_run = not difference and "optimizer" in items
         if "optimizer" not in items:
             with self._placement.active():
                 anew = TrainState._start(items["model"], state.optimizer, state.freezing)
@@ -101,7 +119,14 @@ class Checkpoints:
             items["optimizer"] = _with_hyperparameters(items["optimizer"], state.opt_state)
         self._saved_step = saved["step"]
         parts = items["model"], items["optimizer"], saved["step"], items.get("extras")
-        return self._placement.settle(with_model(state, *parts)), position
+        state = self._placement.settle(with_model(state, *parts))
+        if stopping:  # After a change the earlier scores no longer compare, so it starts again.
+            stopping.epoch = saved["early_stopping"]["epoch"] if is_same_run else position.epoch
+            if is_same_run and "best_model" in items:
+                best = reached[-1]._replace(frozen=state.frozen)
+                opt_state = self._placement.settle(items["best_optimizer"])
+                stopping.best = Best(saved["early_stopping"]["value"], best, opt_state)
+        return state, position
 
     def __enter__(self) -> "Checkpoints":
         self._sigterm = SigtermHandler()
@@ -144,7 +169,11 @@ class Checkpoints:
         place = dataclasses.asdict(position)
         cursors = self._placement.from_all(place.pop("cursor"))[: self._run.parts]
         run = {"step": step, **self._run.record(position), "position": place, "cursors": cursors}
-        self._store.write(step, encode(_contents(state), run=run))
+        items = _contents(state)
+        if self._stopping:
+            run["early_stopping"] = self._stopping.record()
+            items |= _best_contents(self._stopping.best, items)
+        self._store.write(step, encode(items, run=run))
         self._saved_step, now = step, time.monotonic()
         wait = min(max(now - self._began, _SHORTEST), _LONGEST)
         self._due = now + max(wait, (now - began) / _SHARE)
@@ -163,6 +192,8 @@ class Checkpoints:
                 if not allow_changes:
                     cause = self._run.other_frozen(manifest["run"]) or str(error)
                     raise self._another_run(cause) from None
+        for item in (item for item in likes if item in items and f"best_{item}" in manifest):
+            items[f"best_{item}"] = read_best(step, manifest, item, items[item])
         return items, manifest["run"]
 
     def _seek(self, position: Position, saved: dict[str, Any]) -> None:
@@ -216,3 +247,9 @@ def _contents(state: TrainState) -> dict[str, Contents]:
     if extras := extras_of(state):
         contents["extras"] = Contents(extras, "fit: with checkpoint_dir, the state of training")
     return contents
+
+
+def _best_contents(best: Best | None, latest: dict[str, Contents]) -> dict[str, Contents]:
+    """Every checkpoint has its own copy, so none needs to outlive ``keep_checkpoints``."""
+    trees = {"model": for_evaluation(best.state), "optimizer": best.opt_state} if best else {}
+    return {f"best_{n}": Contents(tree, n).changes_from(latest[n]) for n, tree in trees.items()}

@@ -27,6 +27,7 @@ from probjax.training._objectives import Objective
 from probjax.training._resuming.data_record import DataRecord
 from probjax.training._resuming.history_check import contradiction
 from probjax.training._step import TrainState, train_step
+from probjax.training._trees import abstract, abstract_batch
 
 _Start = dict[str, Any]
 
@@ -94,11 +95,16 @@ class Fingerprint:
                 return f"its {name} is {saved[name]}, and this one's is {value}"
         return None
 
-    def difference(self, saved: dict[str, Any], state: TrainState, is_finished: bool) -> str | None:
-        """What else differs from a saved run, which has reached ``state``. All must call this."""
+    def difference(
+        self, saved: dict[str, Any], states: list[TrainState], is_finished: bool
+    ) -> str | None:
+        """What else differs from a saved run. All processes must call this.
+
+        ``states`` has the run's latest model, and then any that early stopping kept.
+        """
         if (there := saved.get("fingerprint")) is None:
             run = self._objective, self._source, self._key, self._placement
-            return contradiction(saved["position"]["history"], state, *run)
+            return contradiction(saved["position"]["history"], states[0], *run)
         here = self._constant
         is_same_software = there["software"] == here["software"]
         # Data that was computed may round differently elsewhere.
@@ -112,14 +118,17 @@ class Fingerprint:
         if is_finished and there["validates"] != bool(self._validation):
             found.append(f"it finished with{'' if there['validates'] else 'out'} validation_data")
         found.append(_other_program(there, here))
-        found.append(self._other_start(there["start"], state, is_same_software))
+        found.append(self._other_start(there["start"], states, is_same_software))
         return self._placement.from_all(next(filter(None, found), None))[0]
 
-    def _other_start(self, start: _Start, reached: TrainState, has_same_draws: bool) -> str | None:
-        """A call may start from what the run did, or from the run's own latest model."""
+    def _other_start(
+        self, start: _Start, saved: list[TrainState], has_same_draws: bool
+    ) -> str | None:
+        """A call may start from what the run did, or from a model that the run has saved."""
         given = self._constant["start"]
-        if _differing_start(latest := _start(reached), given, has_same_draws=True) is None:
-            given |= {name: start[name] for name in latest if name in start}
+        for reached in map(_start, saved):
+            if _differing_start(reached, given, has_same_draws=True) is None:
+                given |= {name: start[name] for name in reached if name in start}
         name = _differing_start(start, given, has_same_draws)
         return name and f"it started from other values in {name!r}"
 
@@ -175,18 +184,13 @@ def _start(state: TrainState) -> _Start:
 def _program(state: TrainState, objective: Objective, source: Source, key: Array) -> dict[str, Any]:
     """The hashes of a step on one device and of its loss, and the shapes that they are for."""
 
-    def abstract(x: Any, *shape: int) -> jax.ShapeDtypeStruct:
-        dtype = jax.dtypes.canonicalize_dtype(x.dtype, allow_extended_dtype=True)
-        return jax.ShapeDtypeStruct(shape, dtype)
-
     @jax.jit  # So that it is traced once.
     def step(state: TrainState, batch: Any, key: Array) -> tuple[Array, TrainState]:
         size = source.dataset_size or 0
         state, metrics = train_step(state, batch, objective=objective, key=key, dataset_size=size)
         return metrics["loss"], state
 
-    example = None if isinstance(source, NoData) else source.example()
-    batch = jax.tree.map(lambda x: abstract(x, source.batch_size, *x.shape[1:]), example)
+    batch = abstract_batch(source)
     state, key = jax.tree.map(lambda x: abstract(x, *x.shape), (state, key))
     # The model may need its mesh; or else the first real step will raise the same error.
     program = loss = None
