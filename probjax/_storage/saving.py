@@ -10,6 +10,7 @@ from probjax._storage.faults import DamagedError
 from probjax._storage.locations import locate
 from probjax._storage.manifest import encode, read_best, read_item, read_manifest
 from probjax._storage.store import Store
+from probjax.nn import as_given, as_nnx, is_equinox
 
 _T = TypeVar("_T")
 
@@ -24,14 +25,15 @@ def save(path: str | os.PathLike[str], model: Any) -> None:
     Args:
         path: A folder that is new, is empty or holds an earlier save; local, or on Google
             Cloud Storage as in ``"gs://bucket/model"``.
-        model: A Flax module, a distribution, a bijector, or any pytree of those and of arrays.
+        model: A Flax module, a distribution, a bijector, or any pytree of those and of arrays; or
+            an Equinox model.
 
     Raises:
         FileExistsError: If ``path`` holds something else, or another save is writing to it.
         OSError: If writing fails.
     """
     store = Store(locate(path, "save: path"), "save")
-    arguments = encode({"model": Contents(model, "save: model")})
+    arguments = encode({"model": Contents(_adapted(model), "save: model")})
     with store.claim("model"):
         store.replace(arguments)
 
@@ -56,13 +58,13 @@ def load(path: str | os.PathLike[str], like: _T, *, check_settings: bool = True)
         ValueError: If the save is damaged, has a newer format or does not match ``like``.
         OSError: If reading fails.
     """
-    folder, contents = locate(path, "load: path"), Contents(like, "load: like")
+    folder, contents = locate(path, "load: path"), Contents(_adapted(like), "load: like")
     store = Store(folder, "load", together=any(map(is_spread, contents.arrays.values())))
 
     def read(step: Any) -> list[_T]:
         manifest = read_manifest(step)
         latest = read_item(step, manifest, "model", contents, check_settings)
-        return [read_best(step, manifest, "model", latest)]
+        return [as_given(read_best(step, manifest, "model", latest), like)]
 
     while kind := store.kind:
         listed = store.numbers(), (latest := store.latest_committed())
@@ -79,3 +81,8 @@ def load(path: str | os.PathLike[str], like: _T, *, check_settings: bool = True)
             break
     reason = "holds no finished save of probjax" if folder.exists() else "does not exist"
     raise FileNotFoundError(f"load: {folder} {reason}")
+
+
+def _adapted(model: Any) -> Any:
+    """An Equinox model, whose leaves need not be arrays, is saved as ``fit`` holds it."""
+    return as_nnx(model) if is_equinox(model) and callable(model) else model

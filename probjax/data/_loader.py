@@ -13,7 +13,7 @@ from probjax.data._convert import for_jax
 from probjax.data._gather import FloatView, take_rows
 from probjax.data._order import Order, row_order
 from probjax.data._prefetch import map_ahead
-from probjax.data._rows import count_rows
+from probjax.data._rows import count_rows, with_plain_mappings
 
 
 class Loader:
@@ -50,7 +50,7 @@ class Loader:
         prefetch: int = 2,
         device: "jax.Device | Sharding | None" = None,
     ) -> None:
-        self._dataset_size = _check_data(data)
+        self._dataset_size = _check_data(data := with_plain_mappings(data))
         self._batch_size = check_count(batch_size, "batch_size", "Loader")
         self._num_workers = check_count(num_workers, "num_workers", "Loader", minimum=0)
         self._prefetch = check_count(prefetch, "prefetch", "Loader", minimum=0)

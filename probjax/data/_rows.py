@@ -1,5 +1,6 @@
 """The number of examples in a pytree of arrays."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -16,7 +17,7 @@ def count_rows(tree: Any, name: str = "data") -> int:
     """
     shapes = [
         (name + jax.tree_util.keystr(path), np.shape(leaf))
-        for path, leaf in jax.tree.leaves_with_path(tree)
+        for path, leaf in jax.tree.leaves_with_path(with_plain_mappings(tree, name))
     ]
     if not shapes:
         raise ValueError(f"{name} must hold at least one array, got {tree!r}")
@@ -30,6 +31,22 @@ def count_rows(tree: Any, name: str = "data") -> int:
             f"every array in {name} must have the same number of rows, but {_describe(shapes)}"
         )
     return shapes[0][1][0]
+
+
+def with_plain_mappings(tree: Any, name: str = "data") -> Any:
+    """`tree` with a dictionary of arrays for each mapping that is no pytree, as a tokenizer's."""
+
+    def as_array(x: Any, subject: str) -> Any:
+        if isinstance(x, list) and len({np.shape(row) for row in x}) > 1:
+            raise ValueError(f"the rows of {subject} must have one length, got several. Pad them")
+        return np.asarray(x) if isinstance(x, list) else x
+
+    def convert(path: Any, x: Any) -> Any:
+        if not isinstance(x, Mapping):
+            return x
+        return {k: as_array(v, f"{name}{jax.tree_util.keystr(path)}[{k!r}]") for k, v in x.items()}
+
+    return jax.tree.map_with_path(convert, tree)
 
 
 def _describe(shapes: list[tuple[str, tuple[int, ...]]], limit: int = 20) -> str:

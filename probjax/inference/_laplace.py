@@ -13,7 +13,7 @@ from probjax.data import pairs
 from probjax.inference._gauss_newton import gauss_newton_posterior
 from probjax.inference._mean_field_laplace import mean_field_posterior
 from probjax.inference._options import NAME, Options
-from probjax.nn import Ensemble, Prior, holds
+from probjax.nn import Ensemble, Prior, adapt, holds
 from probjax.prediction import Likelihood, check_likelihood
 
 _CURVATURES = ("auto", "full", "kronecker", "low_rank", "diagonal")
@@ -61,7 +61,7 @@ def laplace_posterior(
         validation_data: Held-out data, like ``data``, whose NLL then takes the evidence's place.
         select: Which parameters get a posterior, as for ``bayesianize``: ``"head"`` gives
             last-layer Laplace, and ``nnx.LoRAParam`` a posterior over adapters.
-        params: The variables of a Linen module, or the parameters of a function.
+        params: As for ``bayesianize``, with a Linen module or a function.
         num_samples: Random directions for each row, at a backward pass each, which give a Monte
             Carlo estimate of the curvature. By default there is a pass for each output, but just
             one for over 256 outputs, and fewer for the Kronecker factors of thousands of rows.
@@ -83,6 +83,7 @@ def laplace_posterior(
         A ``Bayesian`` model in evaluation mode, or for an ``Ensemble`` an ensemble of those. Its
         ``curvature`` names the structure, and ``log_evidence`` estimates ``log p(y | x)``.
     """
+    model = adapt(model, params, NAME)
     check_likelihood(likelihood, NAME)
     check_choice(curvature, _CURVATURES, "curvature", NAME)
     check_count(batch_size, "batch_size", NAME)
@@ -99,7 +100,7 @@ def laplace_posterior(
     key = as_key(jax.random.key(0) if key is None and num_samples is None else key, NAME)
     linearize = curvature != "diagonal" if linearize is None else linearize
     options = Options(
-        *(likelihood, prior, select, params, num_samples, key, batch_size),
+        *(likelihood, prior, select, num_samples, key, batch_size),
         *(curvature, linearize, memory_budget, rank, mesh),
     )
     is_mean_field = curvature == "diagonal" and not linearize

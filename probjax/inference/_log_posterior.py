@@ -16,6 +16,7 @@ from probjax.losses import base_name, for_each_row, is_kl, is_per_dataset
 from probjax.nn import (
     Bayesian,
     Ensemble,
+    adapt,
     at_weights,
     bayesian_blocks,
     bayesianize,
@@ -27,7 +28,6 @@ from probjax.prediction import (
     Likelihood,
     apply_likelihood,
     check_likelihood,
-    check_model,
     run_model,
 )
 
@@ -35,7 +35,9 @@ _NAME = "log_posterior"
 
 
 @standard_promotion
-def log_posterior(model: nnx.Module, data: Any, likelihood: Likelihood) -> "LogPosterior":
+def log_posterior(
+    model: Any, data: Any, likelihood: Likelihood, *, params: Any = None
+) -> "LogPosterior":
     """The unnormalised log-posterior of a network's weights, for MCMC such as HMC or NUTS.
 
     It is ``log p(y | x, weights) + log p(weights)`` over all the rows, in evaluation mode. Losses
@@ -52,11 +54,12 @@ def log_posterior(model: nnx.Module, data: Any, likelihood: Likelihood) -> "LogP
             parameters stay as they are. A plain model is taken as ``bayesianize(model)``.
         data: A pair ``(x, y)``, or ``(x, y, weights)`` with weights for each row or each target.
         likelihood: A function from the model's output to the distribution of ``y``.
+        params: As for ``bayesianize``, with a Linen module or a function.
 
     Returns:
         A pure function of a dictionary of weights.
     """
-    check_model(model, _NAME)
+    model = adapt(model, params, _NAME)
     check_likelihood(likelihood, _NAME)
     if holds(model, Ensemble):
         raise TypeError(f"{_NAME}: model must be one model, got an Ensemble. Pass ensemble[0]")

@@ -27,7 +27,6 @@ class Options:
     likelihood: Likelihood
     prior: Prior | None
     select: Any
-    params: Any
     num_samples: int | None
     key: Array
     batch_size: int
@@ -38,7 +37,7 @@ class Options:
     mesh: Mesh | None
 
     def bayesianized(self, model: Any, prior: Prior | None) -> Bayesian:
-        bayesian = bayesianize(model, prior=prior, select=self.select, params=self.params)
+        bayesian = bayesianize(model, prior=prior, select=self.select)
         bayesian.eval()
         return bayesian
 

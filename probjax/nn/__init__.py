@@ -11,11 +11,13 @@ from probjax.nn._bayesian.ensemble import Ensemble, separate_members
 from probjax.nn._bayesian.fingerprint import Fingerprint, FlatModel
 from probjax.nn._bayesian.freezing import Freezing
 from probjax.nn._bayesian.linearized import Linearized
+from probjax.nn._bayesian.mc_dropout import MCDropout, mc_dropout
 from probjax.nn._bayesian.members import holds_members, mean_over_members, members_of
 from probjax.nn._bayesian.module import Bayesian, pinned_draws
 from probjax.nn._bayesian.moments import has_cheap_moments, output_points
 from probjax.nn._bayesian.priors import Prior, centered_prior, scale_mixture_prior
 from probjax.nn._bayesian.scales import MeanFieldArray, learned_scales, mean_field_arrays
+from probjax.nn._equinox.mirror import is_equinox
 from probjax.nn._flows.modules import (
     CouplingFlow,
     Flow,
@@ -37,6 +39,7 @@ from probjax.nn._layers.projection import Projection, project_last_dim
 from probjax.nn._layers.sequential import StochasticSequential
 from probjax.nn._layers.trainable import Trainable, trainable
 from probjax.nn._layers.weight_transforms import TransformedWeights, transform_weights, weight_noise
+from probjax.nn._network.adapters import adapt, as_given, as_nnx
 from probjax.nn._network.blueprint import Leaf, leaves_of
 from probjax.nn._network.collect import add_loss, call_layer, collect_losses
 from probjax.nn._network.modes import is_evaluating, start_training
@@ -66,6 +69,7 @@ __all__ = [
     "InverseAutoregressiveFlow",
     "Latent",
     "LearnedNoise",
+    "MCDropout",
     "MaskedAutoregressiveFlow",
     "Projection",
     "Regularized",
@@ -74,6 +78,7 @@ __all__ = [
     "Trainable",
     "TransformedWeights",
     "add_loss",
+    "as_nnx",
     "avg_pool",
     "bayesianize",
     "build",
@@ -81,6 +86,7 @@ __all__ = [
     "collect_losses",
     "max_pool",
     "max_unpool",
+    "mc_dropout",
     "pool_at",
     "project_last_dim",
     "recurrent",

@@ -5,7 +5,6 @@ from probjax.prediction._forward import (
     Likelihood,
     apply_likelihood,
     check_likelihood,
-    check_model,
     run_model,
 )
 from probjax.prediction._padding import padded_size, take_rows

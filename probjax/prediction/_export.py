@@ -11,8 +11,8 @@ from jax import Array
 from probjax._promotion import standard_promotion
 from probjax.data import as_arrays
 from probjax.distributions import Bernoulli, Categorical, Masked
-from probjax.nn import place
-from probjax.prediction._forward import Likelihood, check_likelihood, check_model
+from probjax.nn import adapt, place
+from probjax.prediction._forward import Likelihood, check_likelihood
 from probjax.prediction._outputs import Method, OutputSampler
 from probjax.prediction._pooling import Prediction
 
@@ -23,7 +23,7 @@ _Arrays = dict[str, Array]
 
 @standard_promotion
 def export_predictor(
-    model: nnx.Module,
+    model: Any,
     example: Any,
     likelihood: Likelihood,
     *,
@@ -32,6 +32,7 @@ def export_predictor(
     num_samples: int | None = None,
     correlated: bool = True,
     platforms: Sequence[str] | None = None,
+    params: Any = None,
 ) -> jax.export.Exported:
     """Exports ``predict`` to StableHLO for serving, with the weights and the key built in.
 
@@ -40,6 +41,7 @@ def export_predictor(
         example: A batch of inputs. The result takes other numbers of rows too.
         platforms: Such as ``("cpu", "cuda", "tpu")``, none of which needs to be present. By default
             this machine's.
+        params: As for ``bayesianize``, with a Linen module or a function.
 
     Returns:
         A program whose ``serialize()`` gives bytes. ``jax.export.deserialize(bytes).call(x)`` gives
@@ -47,7 +49,7 @@ def export_predictor(
         else the predictive ``"mean"`` and ``"variance"``.
     """
     caller = "export_predictor"
-    check_model(model, caller)
+    model = adapt(model, params, caller)
     check_likelihood(likelihood, caller)
     placed, placement = place(model, None, None, caller)
     graphdef, state = nnx.split(placed)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax
-from flax import nnx
 from jax import Array
 
 from probjax.distributions import Distribution, check_distribution_type
@@ -25,14 +24,6 @@ def apply_likelihood(likelihood: Likelihood, output: Any) -> Distribution:
     distribution = likelihood(output)
     check_distribution_type(distribution, "what likelihood returns")
     return distribution
-
-
-def check_model(model: Any, caller: str) -> None:
-    if not isinstance(model, nnx.Module):
-        raise TypeError(
-            f"{caller}: model must be a flax.nnx.Module, got {type(model).__name__}. For a Linen "
-            "module or a function, use pj.nn.bayesianize(model, params=params)"
-        )
 
 
 def check_likelihood(likelihood: Any, caller: str) -> None:

@@ -14,13 +14,23 @@ from jax.sharding import Mesh
 
 from probjax._checks import as_key, check_choice, check_count
 from probjax._devices import Placement, is_same_everywhere
-from probjax._jaxpr import formula, internals, row_sizes
+from probjax._jacobians import depends_on
+from probjax._jaxpr import Traced, formula, internals, row_sizes
 from probjax.data import count_rows
 from probjax.distributions import Distribution
-from probjax.nn import Fingerprint, FlatModel, has_cheap_moments, holds_members, members_of, place
+from probjax.nn import (
+    Bayesian,
+    Fingerprint,
+    FlatModel,
+    has_cheap_moments,
+    holds,
+    holds_members,
+    members_of,
+    place,
+)
 from probjax.prediction._classes import is_over_classes
 from probjax.prediction._draws import POINTS, Draws, Plan, draws_anything, like_rows, noise_shapes
-from probjax.prediction._forward import Likelihood, apply_likelihood, check_model, run_model
+from probjax.prediction._forward import Likelihood, apply_likelihood, run_model
 from probjax.prediction._padding import padded_size, take_rows
 from probjax.prediction._pooling import pool_draws
 
@@ -52,7 +62,6 @@ class OutputSampler:
         likelihood: Likelihood | None = None,
         all_members: bool = True,
     ) -> None:
-        check_model(model, caller)
         check_choice(method, ("sample", "moments", "mean", "auto"), "method", caller)
         if num_samples is not None and method == "auto":
             method = "sample"
@@ -68,8 +77,6 @@ class OutputSampler:
                 f"outermost module, got one inside a {type(model).__name__}. Use "
                 "method='sample', or make an ensemble of whole models"
             )
-        if method in ("moments", "mean") or not draws_anything(self._one):
-            key, count = jax.random.key(0) if key is None else key, 1
         self._key, self._count = key, -(-count // self.members)
         self._method, self._correlated, self._placement = method, bool(correlated), Placement()
         self._model, self._likelihood = model, likelihood
@@ -88,7 +95,7 @@ class OutputSampler:
         x, rows = self._placement.adopt(x), count_rows(x)
         traced = functools.cache(functools.partial(self._fingerprint, x))
         size = _size_for(min(rows, most), most, traced, x)
-        plan = self._plan(traced(size))
+        plan = self._plan(traced(size), like_rows(x, size))
         most = min(most, max(_MAX_ELEMENTS * size // self._footprint(plan, traced(size)), 1))
         for start in range(0, rows, most):
             count = min(rows - start, most)
@@ -98,7 +105,7 @@ class OutputSampler:
 
     def __call__(self, x: Any) -> Any:
         fingerprint = self._fingerprint(x, count_rows(x))
-        return self._run(self._plan(fingerprint), fingerprint, x, 0)
+        return self._run(self._plan(fingerprint, like_rows(x, count_rows(x))), fingerprint, x, 0)
 
     @functools.cached_property
     def _flat(self) -> FlatModel:
@@ -125,13 +132,32 @@ class OutputSampler:
         with self._placement.active():
             return Fingerprint(call, self._flat, like_rows(x, rows))
 
-    def _plan(self, fingerprint: Fingerprint) -> Plan:
+    def _plan(self, fingerprint: Fingerprint, x: Any) -> Plan:
         by_moments = self._method == "moments"
         if self._method == "auto":
             width = sum(math.prod(y.shape[1:]) for y in jax.tree.leaves(fingerprint.output[0]))
             by_moments = has_cheap_moments(self._one, width)
-        members, count = self.members if self._by_member else None, 1 if by_moments else self._count
+        is_random = not by_moments and self._method != "mean" and self._uses_key(fingerprint, x)
+        if is_random or self._key is not None:
+            self._key = as_key(self._key, self._caller)
+        members, count = self.members if self._by_member else None, self._count if is_random else 1
         return Plan(by_moments, self._correlated, members, count, self._placement)
+
+    def _uses_key(self, fingerprint: Fingerprint, x: Any) -> bool:
+        """A model may take a key or hold a stream for training alone, as for its dropout."""
+        if holds(self._one, Bayesian) or not draws_anything(self._one):
+            return draws_anything(self._one)
+
+        def output(key: Array, x: Any) -> Any:
+            model = self._flat.build(self._flat.arrays)
+            return run_model(model[0] if self._by_member else model, x, key)[0]
+
+        def is_used() -> bool:
+            with self._placement.active():
+                traced = Traced.of(output, jax.random.key(0), x)
+            return depends_on(traced.only(traced.outputs), 0)
+
+        return fingerprint.remembered(("uses key", self._by_member), is_used)
 
     def _footprint(self, plan: Plan, fingerprint: Fingerprint) -> int:
         """How many numbers of output the program holds at a time."""
@@ -150,7 +176,8 @@ class OutputSampler:
                 return draws.stacked()
             return pool_draws(draws, likelihood, fingerprint.output[1])
 
-        key = None if plan.by_moments else placement.replicate(as_key(self._key, self._caller))
+        key = jax.random.key(0) if self._key is None else self._key
+        key = None if plan.by_moments else placement.replicate(key)
         with placement.active():
             result = fingerprint.call(plan, program, model.arrays, x, key, np.uint32(first_row))
         return placement.fetch(result)

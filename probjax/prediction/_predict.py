@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-from flax import nnx
 from jax import Array
 from jax.sharding import Mesh
 
@@ -11,6 +10,7 @@ from probjax._checks import check_count
 from probjax._promotion import standard_promotion
 from probjax._targets import as_prediction
 from probjax.data import as_arrays
+from probjax.nn import adapt
 from probjax.prediction._forward import Likelihood, check_likelihood
 from probjax.prediction._outputs import Method, OutputSampler
 from probjax.prediction._padding import join_rows
@@ -19,7 +19,7 @@ from probjax.prediction._pooling import Prediction
 
 @standard_promotion
 def predict(
-    model: nnx.Module,
+    model: Any,
     x: Any,
     likelihood: Likelihood,
     *,
@@ -29,6 +29,7 @@ def predict(
     correlated: bool = True,
     batch_size: int = 1024,
     mesh: Mesh | None = None,
+    params: Any = None,
 ) -> Prediction:
     """The posterior predictive distribution, with its aleatoric and epistemic uncertainty.
 
@@ -36,8 +37,8 @@ def predict(
     and others (2018).
 
     Args:
-        model: A stochastic or plain module, or an ``Ensemble``, whose members all count equally
-            under every method. It is left unchanged.
+        model: A stochastic module, a plain model as for ``bayesianize``, or an ``Ensemble``, whose
+            members all count equally under every method. It is left unchanged.
         x: An array or a pytree of arrays, with one row for each example.
         likelihood: A function from the model's output to the distribution of the targets.
         key: Decides the draws. Every row meets the same weights. Only sampling needs it, and only
@@ -53,10 +54,12 @@ def predict(
         batch_size: The most rows to work on at a time, which bounds the memory used.
         mesh: Devices to split the rows of each batch over, or the draws if the rows are fewer than
             they. By default the mesh that is active or that the model lives on, if any.
+        params: As for ``bayesianize``, with a Linen module or a function.
 
     Returns:
         The distribution and the two uncertainties, for each row of ``x``.
     """
+    model = adapt(model, params, "predict")
     check_count(batch_size, "batch_size", "predict")
     check_likelihood(likelihood, "predict")
     sampler = OutputSampler(model, key, method, num_samples, correlated, "predict", likelihood)

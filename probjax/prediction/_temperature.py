@@ -4,7 +4,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jax import Array
 
 from probjax._checks import check_count
@@ -13,6 +12,7 @@ from probjax._promotion import standard_promotion
 from probjax._targets import match_targets
 from probjax.data import count_rows, pairs
 from probjax.likelihoods import tempered
+from probjax.nn import adapt
 from probjax.prediction._forward import Likelihood, apply_likelihood, check_likelihood
 from probjax.prediction._outputs import Method, OutputSampler
 from probjax.prediction._padding import join_rows
@@ -24,7 +24,7 @@ _HALVINGS = 20
 
 @standard_promotion
 def fit_temperature(
-    model: nnx.Module,
+    model: Any,
     data: Any,
     likelihood: Likelihood,
     *,
@@ -33,6 +33,7 @@ def fit_temperature(
     num_samples: int | None = None,
     correlated: bool = True,
     batch_size: int = 1024,
+    params: Any = None,
 ) -> float:
     """Calibrates a model by temperature scaling (Guo, Pleiss, Sun and Weinberger 2017).
 
@@ -45,6 +46,7 @@ def fit_temperature(
         key: Decides the draws, of a model that draws anything.
         method, num_samples, correlated, batch_size: As for ``predict``. Use the method that you
             will predict with.
+        params: As for ``bayesianize``, with a Linen module or a function.
 
     Returns:
         The temperature with which ``likelihoods.tempered`` has the lowest NLL on ``data``.
@@ -52,6 +54,7 @@ def fit_temperature(
     Raises:
         ValueError: If no temperature is best, as when every label is predicted correctly.
     """
+    model = adapt(model, params, _NAME)
     check_count(batch_size, "batch_size", _NAME)
     check_likelihood(likelihood, _NAME)
     sampler = OutputSampler(model, key, method, num_samples, correlated, _NAME)

@@ -19,12 +19,11 @@ from probjax._targets import sum_rows, target_log_probs
 from probjax._weighting import fill_ignored_rows, row_weights, weighted, weighted_mean, within_rows
 from probjax.data import as_arrays, count_rows, split_batch
 from probjax.losses import Losses, base_name, for_each_row, is_kl, is_per_dataset, per_example
-from probjax.nn import map_over_keys, pinned_draws
+from probjax.nn import adapt, map_over_keys, pinned_draws
 from probjax.prediction import (
     Likelihood,
     apply_likelihood,
     check_likelihood,
-    check_model,
     run_model,
 )
 from probjax.training._objectives import Context, Objective, elbo, mean_weights, takes_weights
@@ -114,7 +113,13 @@ def importance_weighted(likelihood: Likelihood, *, num_samples: int) -> Objectiv
 
 @standard_promotion
 def log_likelihood(
-    model: nnx.Module, data: Any, likelihood: Likelihood, *, key: Array, num_samples: int = 1000
+    model: Any,
+    data: Any,
+    likelihood: Likelihood,
+    *,
+    key: Array,
+    num_samples: int = 1000,
+    params: Any = None,
 ) -> Array:
     """Estimates the marginal log-likelihood by importance sampling (Burda and others 2016).
 
@@ -124,12 +129,13 @@ def log_likelihood(
         likelihood: A function from the model's output to the distribution of the targets.
         key: Decides the draws.
         num_samples: Draws for each row. Memory does not grow with it.
+        params: As for ``bayesianize``, with a Linen module or a function.
 
     Returns:
         The IWAE bound on each row's ``log p(x)``, times its weight. It is too low on average, less
         with more draws.
     """
-    check_model(model, "log_likelihood")
+    model = adapt(model, params, "log_likelihood")
     check_likelihood(likelihood, "log_likelihood")
     check_count(num_samples, "num_samples", "log_likelihood")
     key = as_key(key, "log_likelihood")

@@ -8,15 +8,13 @@ from typing import Any
 
 import jax
 import optax
-from flax import nnx
 from jax import Array
 from jax.sharding import Mesh
 
 from probjax._checks import as_key, check_callable, check_count
 from probjax._promotion import standard_promotion
 from probjax.data import NoData, Position, Source, as_source
-from probjax.nn import Freezing, ShardParams, hand_back, place
-from probjax.prediction import check_model
+from probjax.nn import Freezing, ShardParams, adapt, as_given, hand_back, place
 from probjax.training._early_stopping import EarlyStopping, check_monitor, is_higher_better
 from probjax.training._loop import Loop
 from probjax.training._objectives import Objective
@@ -33,6 +31,8 @@ class FitResult:
 
     Attributes:
         model: The trained model, in evaluation mode. With ``patience``, that of the best epoch.
+            An Equinox model comes back as one. A Linen module or a function comes back as an NNX
+            module, with the trained ``variables``.
         history: For ``"loss"`` and each metric, its weighted mean over each epoch. Those of the
             validation data start with ``"val_"``.
         opt_state: The optimiser's state that goes with ``model``.
@@ -47,7 +47,7 @@ class FitResult:
 
 @standard_promotion
 def fit(
-    model: nnx.Module,
+    model: Any,
     objective: Objective,
     data: Any = None,
     *,
@@ -70,6 +70,7 @@ def fit(
     shard_params: ShardParams = None,
     progress: bool = True,
     callback: Callable[[dict[str, float]], Any] | None = None,
+    params: Any = None,
 ) -> FitResult:
     """The training loop: minibatch gradient descent on a copy of ``model``, in compiled calls.
 
@@ -77,7 +78,8 @@ def fit(
     the finished epochs as ``error.history``. With ``patience`` it also has ``error.best_model``.
 
     Args:
-        model: Any NNX module. It is left unchanged.
+        model: An NNX or Equinox module; or, with ``params``, a Linen module or a function. It is
+            left unchanged.
         objective: Such as ``elbo(likelihood)``.
         data: A pytree of arrays with equal row counts, such as ``(x, y)`` or
             ``(x, y, weights)``, which is shuffled for each epoch; or an iterable of batches, which
@@ -115,6 +117,7 @@ def fit(
         progress: Whether to show the loss and the time left: as a bar, or in a log as lines.
         callback: Called after each epoch, in the first process, with a dictionary of its metrics,
             ``"epoch"`` and ``"step"``.
+        params: As for ``bayesianize``, with a Linen module or a function.
 
     Returns:
         The trained model, the history of its metrics and the optimiser's state.
@@ -124,7 +127,7 @@ def fit(
         Preempted: On SIGTERM with a ``checkpoint_dir``, once the run is saved.
         FileExistsError: If another job is using ``checkpoint_dir``.
     """
-    check_model(model, "fit")
+    given, model = model, adapt(model, params, "fit")
     if not callable(objective):
         raise TypeError(
             f"fit: objective must be a function such as pj.elbo(...), got {objective!r}"
@@ -184,7 +187,7 @@ def fit(
         stopping = EarlyStopping(monitor, higher, patience)
 
     def model_of(state: TrainState) -> Any:
-        return hand_back(for_evaluation(state), placement)
+        return as_given(hand_back(for_evaluation(state), placement), given)
 
     with contextlib.ExitStack() as claims:
         if checkpoint_dir is not None:

@@ -18,6 +18,7 @@ from probjax.data import count_rows
 from probjax.nn import (
     Bayesian,
     Freezing,
+    adapt,
     is_evaluating,
     is_trainable,
     learned_scales,
@@ -27,7 +28,6 @@ from probjax.nn import (
     start_training,
     variables_of,
 )
-from probjax.prediction import check_model
 from probjax.training._objectives import Context, Objective
 from probjax.training._optimizer import Contract
 from probjax.training._scales import ScaleState
@@ -62,18 +62,24 @@ class TrainState(Pytree):
 
     @classmethod
     def create(
-        cls, model: nnx.Module, optimizer: optax.GradientTransformation, *, trainable: Any = None
+        cls,
+        model: Any,
+        optimizer: optax.GradientTransformation,
+        *,
+        trainable: Any = None,
+        params: Any = None,
     ) -> "TrainState":
         """The state before the first step, with a copy of ``model`` in training mode.
 
         Layers that are in evaluation mode while others are not count as frozen, and stay so.
 
         Args:
-            model: It is left unchanged.
+            model: As for ``fit``. It is left unchanged.
             optimizer: From Optax.
             trainable: Which parameters to train, as for ``fit``. By default all.
+            params: As for ``fit``.
         """
-        check_model(model, "TrainState.create")
+        model = adapt(model, params, "TrainState.create")
         return cls._start(model, optimizer, Freezing.of(model, trainable, "TrainState.create"))
 
     @classmethod

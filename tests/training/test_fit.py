@@ -252,7 +252,7 @@ def test_reads_a_memory_map_a_block_at_a_time(tmp_path):
         ({"batch_size": 0}, ValueError, "batch_size must be at least 1, got 0"),
         ({"epochs": 1.5}, TypeError, "epochs must be an integer"),
         ({"optimizer": optax.adam}, TypeError, "optimizer must be an Optax"),
-        ({"model": jnp.sin}, TypeError, "model must be a flax.nnx.Module"),
+        ({"model": jnp.sin}, ValueError, "a function needs its parameters"),
         ({"model": nnx.Dropout(0.5)}, ValueError, "nnx.Param to train"),
         ({"objective": lambda *a, **k: jnp.ones(())}, TypeError, "loss, dictionary of metrics"),
         ({"objective": lambda m, b, **k: (b[1] - b[1][:, None], {})}, ValueError, r"\(16, 16\)"),

@@ -12,7 +12,7 @@ from probjax._checks import is_key
 from probjax._devices import Placement
 from probjax.data._convert import Locate, for_jax
 from probjax.data._gather import take_rows
-from probjax.data._rows import count_rows
+from probjax.data._rows import count_rows, with_plain_mappings
 
 # Small beside any data set worth not copying. An accelerator's steps are so short that it needs
 # more of them to outweigh the cost of a call.
@@ -102,7 +102,7 @@ def count_bytes(tree: Any) -> int:
 
 def as_arrays(tree: Any, name: str, locate: Locate = "row {}".format) -> tuple[Any, int]:
     """A pytree of arrays whose rows JAX can take as they are, and their number of rows."""
-    rows = count_rows(tree, name)
+    rows = count_rows(tree := with_plain_mappings(tree, name), name)
     if rows == 0:
         raise ValueError(f"{name} must not be empty, got 0 rows")
     return for_jax(tree, name, locate), rows

@@ -18,7 +18,7 @@ from jax import Array
 from probjax._devices import Placement, gather, is_same_everywhere
 from probjax.data._gather import take_rows
 from probjax.data._loader import Loader
-from probjax.data._rows import count_rows
+from probjax.data._rows import count_rows, with_plain_mappings
 from probjax.data._sources.blocks import (
     Block,
     count_bytes,
@@ -236,7 +236,8 @@ def _contents(batches: Iterable[Any]) -> tuple[list[Any], dict[str, Any]]:
         return [batches._data], settings
     if isinstance(batches, list | tuple):
         arrays = (
-            jax.tree.map(lambda x: x if isinstance(x, Array) else np.asarray(x), b) for b in batches
+            jax.tree.map(lambda x: x if isinstance(x, Array) else np.asarray(x), b)
+            for b in with_plain_mappings(batches)
         )
         return list(arrays), {"order": None, "batches": len(batches), "transform": None}
     return [], {}

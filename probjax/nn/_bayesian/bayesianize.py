@@ -11,7 +11,7 @@ from probjax.nn._bayesian.ensemble import Ensemble
 from probjax.nn._bayesian.module import Bayesian
 from probjax.nn._bayesian.priors import Prior, prior_for
 from probjax.nn._layers.deferred import check_built
-from probjax.nn._network.adapters import as_nnx
+from probjax.nn._network.adapters import adapt
 from probjax.nn._network.network import Network
 from probjax.nn._network.state import holds
 from probjax.posteriors import MeanField
@@ -39,8 +39,8 @@ def bayesianize(
     ((5, 2), ['weight_kl'])
 
     Args:
-        model: An NNX module, new or pretrained; or, with ``params``, a Linen module or a function
-            ``apply(params, x)``. It is left unchanged.
+        model: An NNX or Equinox module, new or pretrained; or, with ``params``, a Linen module or
+            a function ``apply(params, x)``. It is left unchanged.
         prior: A distribution that broadcasts to every selected array, or a function
             ``(name, starting weights) -> distribution``. By default ``Normal(0, 1)``.
         init_scale: The posterior's standard deviation at the start. The default barely changes a
@@ -50,7 +50,8 @@ def bayesianize(
             of ``(path, variable)``, or a list of those. By default all.
         estimator: ``"weights"`` draws the weights once for a batch. ``"local"`` trains with the
             local reparameterization trick (Kingma and others 2015), where that is the same model.
-        params: The variables of a Linen module, or the parameters of a function.
+        params: The variables of a Linen module, the parameters of a function, or the
+            ``eqx.nn.State`` of an Equinox model that has one.
 
     Returns:
         A stochastic module whose posterior is centred on the weights of ``model``.
@@ -58,7 +59,7 @@ def bayesianize(
     check_choice(estimator, ("weights", "local"), "estimator", "bayesianize")
     if not (isinstance(init_scale, numbers.Real | Array) and 0 < init_scale < math.inf):
         raise ValueError(f"bayesianize: init_scale must be positive and finite, got {init_scale!r}")
-    model = as_nnx(model, params)
+    model = adapt(model, params, "bayesianize")
     check_built(model, "bayesianize")
     if holds(model, Bayesian):
         raise ValueError(

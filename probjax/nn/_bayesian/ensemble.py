@@ -19,6 +19,7 @@ from probjax._checks import as_key, is_traced
 from probjax._promotion import standard_promotion_in_methods
 from probjax.losses import Losses
 from probjax.nn._bayesian.members import HasMembers
+from probjax.nn._network.adapters import adapt
 from probjax.nn._network.attributes import cache_holders
 from probjax.nn._network.blueprint import Leaf, leaves_of, map_arrays
 from probjax.nn._network.collect import call_layer
@@ -55,18 +56,18 @@ class Ensemble(GraphModule, HasMembers, Reporter, Pinnable):
             Give them different seeds. ``len``, indexing and iteration give them back.
         vectorize: Whether ``map`` uses ``vmap`` or a compiled loop. By default ``vmap``, except for
             convolutions on a CPU, which it makes slower.
+        params: For each member, what ``bayesianize`` takes as ``params``. With these, ``models``
+            may be one Linen module or function, which all members share.
 
     Attributes:
         members: One module, in which every array has a leading axis that runs over the members.
             In an ensemble of MCMC draws, it has size 1 for the arrays that all of them share.
     """
 
-    def __init__(self, models: Iterable[nnx.Module], *, vectorize: bool | None = None) -> None:
-        if isinstance(models, nnx.Module) or not isinstance(models, Iterable):
-            raise TypeError(
-                f"Ensemble: models must be a list of NNX modules, got a {type(models).__name__}"
-            )
-        models = list(models)
+    def __init__(
+        self, models: Any, *, vectorize: bool | None = None, params: Iterable[Any] | None = None
+    ) -> None:
+        models = _as_modules(models, params)
         _check_members(models)
         self.members = _stacked(models)
         self.vectorize = vectorize
@@ -199,6 +200,30 @@ def _stacked(models: list[Any]) -> Any:
     graphdef, state = nnx.split(models[0])
     stacked = jax.tree.unflatten(jax.tree.structure(state), map(jnp.stack, columns))
     return nnx.merge(graphdef, stacked)
+
+
+def _as_modules(models: Any, params: Any) -> list[Any]:
+    is_one = callable(models) or not isinstance(models, Iterable)
+    if params is None:
+        if is_one:
+            raise TypeError(
+                "Ensemble: models must be a list of NNX modules or Equinox modules, or one Linen "
+                f"module or function with a list of params, got a {type(models).__name__}"
+            )
+        return [adapt(model, None, "Ensemble") if callable(model) else model for model in models]
+    if isinstance(params, Mapping) or not isinstance(params, Iterable):
+        raise TypeError(
+            "Ensemble: params must be a list with those of each member, "
+            f"got a {type(params).__name__}"
+        )
+    params = list(params)
+    models = [models] * len(params) if is_one else list(models)
+    if len(models) != len(params):
+        raise ValueError(
+            f"Ensemble: params must have an entry for each of the {len(models)} models, "
+            f"got {len(params)}"
+        )
+    return [adapt(*pair, "Ensemble") for pair in zip(models, params, strict=True)]
 
 
 def _check_members(models: list[Any]) -> None:

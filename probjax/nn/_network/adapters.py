@@ -9,28 +9,67 @@ import jax
 import jax.numpy as jnp
 from flax import linen, nnx
 
+from probjax.nn._equinox.mirror import Mirror, is_equinox, restored
+from probjax.nn._equinox.model import EquinoxModel
 from probjax.nn._network.modes import running_averages_in
-from probjax.nn._network.signature import mode_flags, open_parameters, signature_of
+from probjax.nn._network.signature import mode_arguments, mode_flags, signature_of
 from probjax.nn._network.state import is_variable, values_of
 
 
-def as_nnx(model: Any, params: Any) -> nnx.Module:
-    """``model`` as an NNX module, holding ``params`` if it does not hold its own."""
+def as_nnx(model: Any, params: Any = None, *, batched: bool | None = None) -> nnx.Module:
+    """Wraps a Linen module, a function or an Equinox model as an NNX module that takes batches.
+
+    ``fit``, ``predict`` and the like do this by themselves. Call it for a layer of a larger model,
+    for the ``like`` of ``load``, or to set ``batched``.
+
+    >>> model = as_nnx(lambda params, x: params["slope"] * x, {"slope": 2.0})
+    >>> model(jnp.ones(2)).tolist(), float(model.variables["slope"])
+    ([2.0, 2.0], 2.0)
+
+    Args:
+        model: A Linen module, a function ``apply(params, x)`` or an Equinox module. An NNX module
+            is returned as it is.
+        params: The variables of a Linen module, the parameters of a function, or the
+            ``eqx.nn.State`` of an Equinox model that has one.
+        batched: Whether an Equinox model takes a batch. If not, it is mapped over the rows with
+            ``vmap``. By default the shapes that it accepts decide.
+
+    Returns:
+        A module whose ``variables`` are ``params`` with their current values, or whose ``module``
+        is the current Equinox model.
+    """
+    if batched is not None and not (isinstance(batched, bool) and is_equinox(model)):
+        raise TypeError(
+            "as_nnx: batched must be True or False, and is for an Equinox model, "
+            f"got {batched!r} and a {type(model).__name__}"
+        )
+    return adapt(model, params, "as_nnx", batched)
+
+
+def adapt(model: Any, params: Any, caller: str, batched: bool | None = None) -> nnx.Module:
+    """``as_nnx``, with errors that name the ``caller``."""
     if isinstance(model, nnx.Module):
         if params is not None:
-            raise ValueError("bayesianize: an NNX module holds its parameters; leave params out")
+            raise ValueError(f"{caller}: an NNX module holds its parameters; leave params out")
         return model
     if not callable(model) or isinstance(model, type):
         raise TypeError(
-            "bayesianize: model must be an NNX module, a Linen module or a function "
-            f"apply(params, x), got {model!r}"
+            f"{caller}: model must be an NNX module, a Linen module, an Equinox module or a "
+            f"function apply(params, x), got {model!r}"
         )
+    if is_equinox(model):
+        return EquinoxModel(model, params, batched, caller)
     if params is None:
         raise ValueError(
-            "bayesianize: a Linen module or a function needs its parameters, as in "
-            "bayesianize(model, params=params), got params=None"
+            f"{caller}: a Linen module or a function needs its parameters, as in "
+            f"{caller}(model, ..., params=params), got params=None"
         )
     return LinenModel(model, params) if isinstance(model, linen.Module) else Applied(model, params)
+
+
+def as_given(model: Any, given: Any) -> Any:
+    """Undoes ``adapt(given, ...)`` where ``given`` is of a kind that holds its parameters."""
+    return model.module if is_equinox(given) and isinstance(model, EquinoxModel) else model
 
 
 class Applied(nnx.Module):
@@ -39,16 +78,19 @@ class Applied(nnx.Module):
     def __init__(self, apply: Callable[..., Any], params: Any) -> None:
         self.apply = apply
         self.params = nnx.data(_wrap(nnx.Param, params))
+        if self._call_signature.parameters.keys() & mode_flags(True):
+            self.deterministic: bool | None = None
 
     @property
     def variables(self) -> Any:
-        return values_of(self.params)
+        return restored(self.params)
 
     @property
     def _call_signature(self) -> inspect.Signature:
         return signature_of(jax.tree_util.Partial(self.apply, None))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        kwargs |= mode_arguments(self, args, kwargs, getattr(self, "deterministic", None))
         return self.apply(self.variables, *args, **kwargs)
 
 
@@ -89,13 +131,13 @@ class LinenModel(nnx.Module):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Linen has no modes. By custom they are arguments of `__call__`, or fields.
         module = self.module.clone(**{name: getattr(self, name) for name in self._fields})
-        flags = mode_flags(bool(self.deterministic))
-        unfilled = open_parameters(self, args, kwargs)
-        for name in flags.keys() & unfilled.keys():
-            if self.deterministic is not None or unfilled[name].default is inspect.Parameter.empty:
-                kwargs[name] = flags[name]
+        kwargs |= mode_arguments(self, args, kwargs, self.deterministic)
         if self.deterministic is not None:
+            flags = mode_flags(self.deterministic)
             fields = {field.name for field in dataclasses.fields(module)}
+            for name, p in self._call_signature.parameters.items():
+                if name in flags.keys() & fields and p.default is None:  # Linen refuses both.
+                    flags[name] = kwargs.pop(name, flags[name])
             modes: dict[str, Any] = {n: flags[n] for n in flags.keys() & fields - kwargs.keys()}
             module = module.clone(**modes)
         # Linen draws from "params" for any stream that it is not given, dropout's too.
@@ -118,9 +160,11 @@ def _wrap(kind: type[nnx.Variable], tree: Any) -> Any:
         return isinstance(x, linen.Partitioned)
 
     def wrap(leaf: Any) -> Any:
+        if is_equinox(leaf):
+            return Mirror(leaf)
         if not is_boxed(leaf):
             return kind(jnp.asarray(leaf))
         variable = kind(jnp.asarray(leaf.value), out_sharding=leaf.names, eager_sharding=False)
         return leaf.replace_boxed(variable)
 
-    return jax.tree.map(wrap, tree, is_leaf=is_boxed)
+    return jax.tree.map(wrap, tree, is_leaf=lambda x: is_boxed(x) or is_equinox(x))

@@ -20,7 +20,7 @@ from probjax.nn._network.example_rows import finding_rows
 from probjax.nn._network.parents import as_parent
 from probjax.nn._network.reports import Ledger, is_recording, recording
 from probjax.nn._network.rerun import Call
-from probjax.nn._network.signature import signature_of, takes_key, with_key
+from probjax.nn._network.signature import is_by_name, signature_of, takes_key, with_key
 
 
 @dataclasses.dataclass
@@ -129,6 +129,8 @@ def call_layer(
 
     The losses include those of the modules inside that it does not pass on.
     """
+    if is_by_name(layer, args):
+        args, kwargs = (), {**args[0], **kwargs}
     return _audited(Call(layer, args, kwargs | ({"key": key} if takes_key(layer) else {})), key)
 
 

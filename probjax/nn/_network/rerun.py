@@ -41,11 +41,9 @@ class Call:
     def batch(self) -> tuple[list[Any], Callable[[list[Any]], "Call"]]:
         """The arrays as long as the first, and the call with others for them."""
         inputs = self.args, self.kwargs
-        sizes = (x.shape[0] for x in jax.tree.leaves(inputs, is_stateful) if _has_rows(x))
+        sizes = (x.shape[0] for x in jax.tree.leaves(inputs, is_stateful) if has_rows(x))
         rows = next(sizes, None)
-        arrays, merge = partition(
-            inputs, lambda x: _has_rows(x) and x.shape[0] == rows, is_stateful
-        )
+        arrays, merge = partition(inputs, lambda x: has_rows(x) and x.shape[0] == rows, is_stateful)
         return arrays, lambda arrays: Call(self.f, *merge(arrays))
 
     def _modules(self) -> tuple[list[Any], Callable[[Any], Any]]:
@@ -67,5 +65,5 @@ def update_inputs(inputs: Any, updates: Any) -> None:
     write(nnx.List(partition(inputs, is_stateful, is_stateful)[0]), updates)
 
 
-def _has_rows(x: Any) -> bool:
+def has_rows(x: Any) -> bool:
     return isinstance(x, Array | np.ndarray) and x.ndim > 0

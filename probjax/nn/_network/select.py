@@ -5,8 +5,10 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
+import jax
 from flax import nnx
 
+from probjax.nn._equinox.mirror import is_equinox
 from probjax.nn._network.blueprint import Leaf
 from probjax.nn._network.state import variables_of
 
@@ -60,6 +62,9 @@ def as_predicate(select: Any, subject: str) -> Callable[[_Path, Any], bool]:
         return lambda _, variable: id(variable) in held
     if isinstance(select, nnx.Variable):
         return lambda _, variable: variable is select
+    if is_equinox(select):
+        arrays = set(map(id, jax.tree.leaves(select)))
+        return lambda _, variable: id(variable.get_raw_value()) in arrays
     # Flax reads the string in `nnx.Not("encoder")` as a tag, which would leave nothing out.
     if isinstance(select, nnx.WithTag):
         return nnx.Any(select, as_predicate(select.tag, subject))

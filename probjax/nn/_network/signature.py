@@ -1,6 +1,7 @@
 """What a layer's signature says about how to call it."""
 
 import inspect
+from collections.abc import Callable, Mapping
 from typing import Any
 
 
@@ -38,6 +39,22 @@ def mode_flags(deterministic: bool) -> dict[str, bool]:
     return flags | dict.fromkeys(("deterministic", "use_running_average"), deterministic)
 
 
+def mode_arguments(
+    f: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    deterministic: bool | None,
+    flags: Callable[[bool], dict[str, bool]] = mode_flags,
+) -> dict[str, bool]:
+    """Those that ``f`` takes and is not given. With no mode set, its own defaults hold."""
+    values = flags(bool(deterministic))
+    return {
+        name: values[name]
+        for name, p in open_parameters(f, args, kwargs).items()
+        if name in values and (deterministic is not None or p.default is p.empty)
+    }
+
+
 def open_parameters(
     f: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> dict[str, inspect.Parameter]:
@@ -57,3 +74,14 @@ def spread(f: Any, x: Any) -> tuple[Any, ...]:
     except TypeError:
         return (x,)
     return x
+
+
+def is_by_name(f: Any, args: tuple[Any, ...]) -> bool:
+    """Whether ``args`` is one dictionary that names the first parameter of ``f``, and others too.
+
+    Such is a tokenizer's output, for ``f(input_ids, attention_mask)``.
+    """
+    if len(args) != 1 or not isinstance(args[0], Mapping):
+        return False
+    is_named = [name in args[0] for name in signature_of(f).parameters]
+    return any(is_named[:1]) and any(is_named[1:])
