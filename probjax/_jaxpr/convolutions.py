@@ -1,22 +1,27 @@
-"""Keeps convolutions fast inside compiled loops on a CPU.
+"""Keeps convolutions fast on a CPU.
 
 XLA's fast CPU kernels take one order of axes. It transposes other convolutions into that order only
 at the top level of a program: in a loop they run element by element, many times slower. The
-derivatives of every convolution have another order.
+derivatives of every convolution have another order. And where an image is smaller than the kernel,
+as in a ResNet's last stage for up to 64 pixels, XLA swaps the two, which is as slow anywhere.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
 from jax import Array, lax
+from jax.export import is_symbolic_dim
 from jax.extend import core
 
 from probjax._jaxpr.jax_internals import bind
+from probjax._jaxpr.logarithms import opaque
 from probjax._jaxpr.rewriting import call_rewritten
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+_SLOWDOWN = 20  # Of each multiplication in a swapped convolution, which needs fewer of them.
 
 
 def with_fast_convolutions(f: _F) -> _F:
@@ -33,7 +38,14 @@ def with_fast_convolutions(f: _F) -> _F:
 def _is_slow(eqn: core.JaxprEqn) -> bool:
     if eqn.primitive is not lax.conv_general_dilated_p or eqn.params.get("out_sharding"):
         return False
-    return (given := eqn.params["dimension_numbers"]) != _fast_order(len(given.out_spec))
+    given = eqn.params["dimension_numbers"]
+    return given != _fast_order(len(given.out_spec)) or _has_small_image(eqn)
+
+
+def _has_small_image(eqn: core.JaxprEqn) -> bool:
+    operands: Any = zip(eqn.invars, eqn.params["dimension_numbers"], strict=False)
+    image, kernel = (math.prod(x.aval.shape[i] for i in spec[2:]) for x, spec in operands)
+    return not is_symbolic_dim(image * kernel) and image < kernel < _SLOWDOWN * image
 
 
 def _fast_order(ndim: int) -> lax.ConvDimensionNumbers:
@@ -52,8 +64,14 @@ def _reordered(eqn: core.JaxprEqn) -> core.JaxprEqn:
 
     @jax.jit
     def convolve(lhs: Array, rhs: Array) -> Array:
-        operands = map(move, (lhs, rhs), given, fast)
-        (result,) = bind(eqn.primitive, operands, eqn.params | {"dimension_numbers": fast})
+        lhs, rhs = map(move, (lhs, rhs), given, fast)
+        params = eqn.params | {"dimension_numbers": fast}
+        if _has_small_image(eqn):  # Once padded it is large enough.
+            axes = zip(params["padding"], params["lhs_dilation"], strict=True)
+            widths = [(0, 0, 0), *((*ends, step - 1) for ends, step in axes), (0, 0, 0)]
+            lhs, rank = opaque(lax.pad(lhs, np.zeros((), lhs.dtype), widths)), lhs.ndim - 2
+            params |= {"padding": ((0, 0),) * rank, "lhs_dilation": (1,) * rank}
+        (result,) = bind(eqn.primitive, (lhs, rhs), params)
         return move(result, fast.out_spec, given.out_spec)
 
     with eqn.ctx.manager, jax.disable_jit(False):

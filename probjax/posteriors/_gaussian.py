@@ -53,14 +53,15 @@ class GaussianPosterior(WeightPosterior):
 
     def _output_covariance(
         self, jacobian: Jacobian, args: Any, directions: Array, full: bool
-    ) -> Array:
-        """``D J Σ Jᵀ Dᵀ`` or its diagonal, for an example's Jacobian and the directions ``D``."""
+    ) -> tuple[Array, Array]:
+        """An example's output, and ``D J Σ Jᵀ Dᵀ`` or its diagonal for the directions ``D``."""
         transposed = jax.linear_transpose(self.apply_root, self.loc)
-        gradients = jacobian.rows(args)[1](directions)
+        output, pullback = jacobian.rows(args)
+        gradients = pullback(directions)
         whitened = jax.vmap(lambda gradient: ravel_pytree(transposed(gradient))[0])(gradients)
         if full:
-            return jnp.matmul(whitened, whitened.T, precision="highest")
-        return jnp.square(whitened).sum(1)
+            return output, jnp.matmul(whitened, whitened.T, precision="highest")
+        return output, jnp.square(whitened).sum(1)
 
     @functools.partial(jax.jit, inline=True)  # An eager draw then rounds as a compiled one.
     def _from_noise(self, noise: Weights) -> Weights:

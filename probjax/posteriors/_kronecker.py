@@ -83,7 +83,7 @@ class Kronecker(GaussianPosterior):
 
     def _output_covariance(
         self, jacobian: Jacobian, args: Any, directions: Array, full: bool
-    ) -> Array:
-        gradients = jacobian.vjp(args, self.layouts, self.left)[1](directions)
-        blocks = zip(gradients, self._blocks(), strict=True)
-        return sum(g.covariance(*block[1:], full) for g, block in blocks)  # type: ignore[return-value]
+    ) -> tuple[Array, Array]:
+        output, pullback = jacobian.vjp(args, self.layouts, self.left)
+        blocks = zip(pullback(directions), self._blocks(), strict=True)
+        return output, sum(g.covariance(*block[1:], full) for g, block in blocks)  # type: ignore[return-value]

@@ -206,7 +206,7 @@ def _joined(outputs: Any) -> Any:
 
 def _loop_body(f: Callable[[Array], _T], example: Array) -> Callable[[Array], _T]:
     """What no draw changes is computed once: a frozen encoder, or the point of linearization."""
-    return with_fast_convolutions(Traced.of(f, example).hoisted())
+    return Traced.of(with_fast_convolutions(f), example).hoisted()
 
 
 def _running_average(f: Callable[[Array], _T], merge: _Merge[_T], xs: Array) -> _T:

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,6 +27,7 @@ def orders(f, *args):
         ((2, 4, 7, 6), (6, 2, 3, 2), {"feature_group_count": 2, "rhs_dilation": (1, 2)}),
         ((7, 3, 6, 2), (2, 4, 3, 3), {"dimension_numbers": ("WCHN", "HOWI", "CHNW")}),
         ((2, 3, 5, 4, 6), (2, 3, 2, 3, 1), {}),
+        ((2, 4, 2, 2), (6, 2, 3, 3), {"feature_group_count": 2, "lhs_dilation": (1, 2)}),
     ],
 )
 def test_results_are_unchanged_inside_loops_and_branches(x_shape, w_shape, options):
@@ -59,6 +62,21 @@ def test_training_and_moments_convolve_in_the_fast_order():
     state = pj.TrainState.create(model, optax.sgd(0.1))
     assert orders(lambda s: pj.train_step(s, (x, y), dataset_size=9, **options), state) == fast
     assert orders(model.moments, x) == fast
+
+
+@pytest.mark.optimized
+@pytest.mark.parametrize("method", ["auto", "sample", "mean"])
+def test_predict_keeps_the_fast_order_for_images_smaller_than_the_kernel(method):
+    rngs, x = nnx.Rngs(0), np.ones((8, 2, 2, 3), np.float32)
+    layers = nnx.Conv(3, 5, (3, 3), rngs=rngs), nnx.tanh, lambda y: y.mean((1, 2))
+    model = nnx.Sequential(*layers, nnx.Linear(5, 2, rngs=rngs))
+    posterior = pj.laplace_posterior(model, (x, model(x)), pj.Normal, select="layers/3")
+
+    def f(posterior, x):
+        return pj.predict(posterior, x, pj.Normal, method=method, key=jax.random.key(0))
+
+    program = jax.jit(f).lower(posterior, x).compile().as_text()
+    assert re.findall(r"dim_labels=([\w>-]+)", program) == ["b01f_01io->b01f"]
 
 
 def test_the_rewrite_needs_no_jit():

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from probjax._jacobians import Jacobian, depends_on, flat_output, linearize
-from probjax._jaxpr import row_sizes, with_fast_convolutions, with_safe_sums
+from probjax._jaxpr import Traced, row_sizes, with_fast_convolutions, with_safe_sums
 from probjax.distributions import safe_divide, safe_sqrt
 from probjax.losses import Losses
 from probjax.moments import MuCov, MuVar, OutputOptions, map_row_chunks, sigma_points
@@ -41,46 +41,57 @@ def linear_moments(
     if depends_on(jacobian.function, len(loc)):
         return None
 
-    def covariances(full: bool) -> Array:
-        return with_safe_sums(_covariances)(jacobian, posterior, rows, full, sizes.activations)
-
+    is_full = options.covariance if options.num_points is None else jacobian.size <= _MAX_WIDTH
+    means, spread = with_safe_sums(_row_moments)(
+        jacobian, posterior, rows, is_full, sizes.activations
+    )
     leaves, structure = jax.tree.flatten(output)
     ends = np.cumsum([math.prod(shape) for shape in sizes.shapes])
     parts = list(map(slice, [0, *ends], ends))
+    # With these in its place, the compiler drops the pass over the whole batch.
+    leaves = [
+        y if y.dtype.kind in "biu" else means[:, part].reshape(y.shape).astype(y.dtype)
+        for y, part in zip(leaves, parts, strict=True)
+    ]
     results: list[Any]
     if options.num_points is not None:
-        if jacobian.size <= _MAX_WIDTH:
-            offsets = _offsets(covariances(True), options.num_points)
+        if is_full:
+            offsets = _offsets(spread, options.num_points)
         else:
             draws = _draws(lambda weights: apply(weights, key, rows)[:2], posterior)
-            offsets = _rescaled(draws, covariances(False))
+            offsets = _rescaled(draws, spread)
         results = [_points(y, offsets[:, part]) for y, part in zip(leaves, parts, strict=True)]
     else:
-        spread, report = covariances(options.covariance), _mucov if options.covariance else _muvar
+        report = _mucov if is_full else _muvar
         results = [report(y, spread, part) for y, part in zip(leaves, parts, strict=True)]
         results = [y if y.dtype.kind in "biu" else r for y, r in zip(leaves, results, strict=True)]
     return jax.tree.unflatten(structure, results), losses
 
 
-def _covariances(
+def _row_moments(
     jacobian: Jacobian, posterior: GaussianPosterior, rows: Any, full: bool, activations: int
-) -> Array:
-    """Each example's, at a backward pass for each output. Variances need few passes at a time."""
+) -> tuple[Array, Array]:
+    """Each example's output and covariance, at a backward pass for each entry of the output.
+
+    Unless it is ``full``, the variances stand for it, and need only a few passes at a time.
+    """
     size, footprint = jacobian.size, posterior._footprint(jacobian)
     groups = 1 if full else min(math.ceil(size * footprint / _MAX_ELEMENTS), size)
     at_a_time = math.ceil(size / groups)
     dtype = jacobian.function.outputs.aval.dtype
 
-    def of_group(row: Any, start: Any) -> Array:
+    def of_group(row: Any, start: Any) -> tuple[Array, Array]:
         directions = jax.nn.one_hot(start + jnp.arange(at_a_time), size, dtype=dtype)
         args = posterior.loc, jax.random.key(0), row
         return posterior._output_covariance(jacobian, args, directions, full)
 
-    def of_row(row: Any) -> Array:
+    def of_row(row: Any) -> tuple[Array, Array]:
         if groups == 1:
-            return of_group(row, 0)
+            return with_fast_convolutions(lambda: of_group(row, 0))()
         one = with_fast_convolutions(lambda start: of_group(row, start))
-        return jax.lax.map(one, jnp.arange(0, size, at_a_time)).ravel()[:size]
+        starts = jnp.arange(0, size, at_a_time)
+        outputs, variances = jax.lax.map(Traced.of(one, starts[0]).hoisted(), starts)
+        return outputs[0], variances.ravel()[:size]
 
     count = _MAX_ELEMENTS // max(at_a_time * footprint, activations)
     return map_row_chunks(of_row, rows, min(max(count, 1), _MAX_ROWS))
