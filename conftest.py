@@ -48,6 +48,7 @@ ONE_JAX = [
     "tests/data/test_mnist.py",
     "tests/distributions/*",
     "tests/laplace/test_curvatures.py",
+    "tests/laplace/test_sample_weights_in_laplace.py",
     "tests/moments/test_muvar.py",
     "tests/nn/test_ensemble.py",
     "tests/nn/test_flows.py",

@@ -94,11 +94,11 @@ def as_array(
     return array
 
 
-def _at_index(index: Shape) -> str:
+def at_index(index: Shape) -> str:
     return f" at index {index}" if index else ""
 
 
-def as_numpy(value: Any, subject: str, place: Place = _at_index) -> np.ndarray:
+def as_numpy(value: Any, subject: str, place: Place = at_index) -> np.ndarray:
     """``np.asarray``, but it drops no mask, and unboxes the numbers of a table of mixed types."""
     masked = [x for x in jax.tree.leaves(value) if isinstance(x, np.ma.MaskedArray)]
     if any(map(np.ma.is_masked, masked)):
@@ -135,7 +135,7 @@ def is_within(x: np.ndarray, dtype: Any) -> bool:
     return bool(limits.min <= x.min(initial=0) and x.max(initial=0) <= limits.max)
 
 
-def check_float_range(x: np.ndarray, subject: str, place: Place = _at_index) -> None:
+def check_float_range(x: np.ndarray, subject: str, place: Place = at_index) -> None:
     """Raises if JAX would turn a finite number of ``x`` into infinity."""
     if x.dtype.kind != "f" or not is_narrowed(x.dtype) or is_within(x, np.float32):
         return

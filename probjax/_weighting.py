@@ -12,8 +12,10 @@ import numpy as np
 from jax import Array
 
 from probjax._checks import (
+    Place,
     Shape,
     as_numpy,
+    at_index,
     check_float_range,
     drop_trailing_ones,
     eagerly,
@@ -23,14 +25,14 @@ from probjax._checks import (
 )
 
 
-def as_weights(weights: Any, subject: str, place: Any = " at index {}".format) -> Any:
+def as_weights(weights: Any, subject: str, place: Place = at_index) -> Any:
     """``weights`` as floats, on the host if concrete. An invalid one raises, or is NaN if traced.
 
     ``place`` gives the words for an index.
     """
     if weights is None:
         return None
-    if is_traced(weights):
+    if is_traced(weights) or not getattr(weights, "is_fully_addressable", True):
         weights = widen(jnp.asarray(weights))
         return jnp.where((weights >= 0) & (weights < jnp.inf), weights, jnp.nan)
     host = as_numpy(weights, subject, place)
@@ -58,6 +60,12 @@ def match_weights(weights: Any, shape: Shape, caller: str) -> Any:
             f"or each target, got {weights.shape}. For class weights, pass class_weights[y]"
         )
     return weights.reshape(own + (1,) * (len(shape) - len(own)))
+
+
+def each_weight(weights: Any, shape: Shape, caller: str) -> np.ndarray:
+    """A weight for each of the targets of ``shape``, on the host."""
+    matched = match_weights(weights, shape, caller)
+    return np.broadcast_to(np.float32(1) if matched is None else matched, shape)
 
 
 def row_weights(weights: Any) -> Any:
@@ -99,7 +107,7 @@ def ratio(total: Any, weight: Any, if_none: float = 0.0) -> Array:
 
 def fill_ignored_rows(x: Any, weights: Any) -> Any:
     """Inputs with 0 for what is not finite in a row of weight 0, or gradients would be NaN."""
-    if weights is None:
+    if weights is None or (isinstance(weights, np.ndarray) and row_weights(weights).all()):
         return x
 
     def fill(leaf: Any) -> Any:

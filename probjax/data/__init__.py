@@ -9,7 +9,7 @@ from probjax.data._rows import count_rows
 from probjax.data._sources.arrays import Arrays, NoData, Source, as_source
 from probjax.data._sources.blocks import Block, as_arrays, pad_rows
 from probjax.data._sources.digest import Digest
-from probjax.data._sources.pairs import pairs, split_batch, unpack
+from probjax.data._sources.pairs import pairs, split_batch
 from probjax.data._sources.position import Position
 from probjax.data._sources.stream import Stream
 from probjax.data._transforms import compose, on_first, resize, scale

@@ -12,12 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from probjax._checks import wide_dtype
 from probjax._devices import Placement
 from probjax._jaxpr import with_safe_sums
-from probjax._targets import match_targets
+from probjax._targets import match_targets, weighted_log_prob
+from probjax._weighting import weighted
 from probjax.inference._curvature import Chunk, Curvature, FullCurvature
 from probjax.inference._directions import unwrapped
-from probjax.inference._fisher import MAX_OUTPUTS
+from probjax.inference._fisher import MAX_OUTPUTS, weights_for
 from probjax.inference._kronecker import KroneckerCurvature
 from probjax.inference._options import NAME, Options, checked_targets
 from probjax.inference._row_model import RowModel, network_jit
@@ -43,14 +45,22 @@ class Totals:
             It is empty if directions were random: a Newton step along one that they missed would
             have no bound.
         squares: Of the standardized residuals, for each feature of the noise that is tuned.
-        targets: How many residuals each of those sums has.
+        targets: How many residuals each of those sums has, by weight.
     """
 
     curvature: Any
     score: Any
     log_likelihood: float
     squares: np.ndarray
-    targets: float
+    targets: np.ndarray
+
+    def residual_scales(self) -> np.ndarray | None:
+        """Each feature's root mean square, unless one is 0. One with no targets has that of all."""
+        is_seen = self.targets > 0
+        if not (is_seen.any() and self.squares[is_seen].all()):
+            return None
+        pooled = np.full_like(self.squares, self.squares.sum() / self.targets.sum())
+        return np.sqrt(np.divide(self.squares, self.targets, out=pooled, where=is_seen))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,7 +103,7 @@ class Accumulator:
         known, is_exact = rows.in_sight, True
         score = {name: np.zeros(w.shape) for name, w in weights.items() if self._has_score}
         wide, sums, calls = (self._curvature.zeros(), score), None, 0
-        log_likelihood, all_squares, targets = 0.0, np.zeros(self._noise_features), 0
+        log_likelihood, residuals = 0.0, np.zeros((2, self._noise_features))
         while rows.available(1):
             model = self._model_for(weights, network, rows.example()[0])
             schedule, last = self._schedule(model, rows.taken, known)
@@ -103,7 +113,7 @@ class Accumulator:
             size = min(padded_size(count), schedule.rows)
             size = max(self._sizes[model, schedule], size + -size % here.shards)
             self._sizes[model, schedule] = size
-            first, (x, y) = rows.taken, rows.take(count, size)
+            x, y, sample_weights, numbers = rows.take(count, size)
             if sums is None:
                 dtype = self._curvature.dtype
                 sums = here.replicate(jax.tree.map(lambda a, t=dtype: np.zeros(a.shape, t), wide))
@@ -112,17 +122,17 @@ class Accumulator:
                 noise = _noise(model, schedule, start, words, signs)
                 noise = jax.tree.map(lambda a, n=size: _padded(a, n), noise)
                 is_counted = np.arange(size) < (0 if start else count)
-                chunk = here.put_rows((x, y, noise, is_counted))
+                chunk = here.put_rows((x, y, sample_weights, noise, is_counted))
                 sums, found = self._program(model, schedule.is_exact)(network, sums, *fixed, chunk)
-            log_probs, squares, outputs = (np.asarray(a)[:count] for a in found)
+            log_probs, sums_of_rows, outputs = (np.asarray(a)[:count] for a in found)
             for i in np.flatnonzero(~np.isfinite(log_probs)).tolist():
-                _refuse(model, outputs[i], y[i, None], log_probs[i], rows.number(first + i))
+                row = jax.tree.map(lambda a, i=i: a[i, None], (y, sample_weights))
+                _refuse(model, outputs[i], row, log_probs[i], numbers[i])
             log_likelihood += log_probs.sum(dtype=float)
-            all_squares += squares.sum((0, 1), float)
-            targets += count * squares.shape[1]
+            residuals += sums_of_rows.sum(0, float)
             if (calls := calls + 1) % _CALLS_IN_FLOAT32 == 0 or not rows.available(1):
                 wide, sums = jax.tree.map(lambda a, b: a + np.asarray(b), wide, sums), None
-        totals = Totals(*summed((*wide, log_likelihood, all_squares, targets), self._placement))
+        totals = Totals(*summed((*wide, log_likelihood, *residuals), self._placement))
         if summed(float(not is_exact), self._placement):
             totals.score = {}
         if not all(np.isfinite(x).all() for x in jax.tree.leaves(totals.curvature)):
@@ -176,29 +186,38 @@ def _program(
 ) -> Callable[..., tuple[Any, tuple[Array, Array, Array]]]:
     """Adds a chunk to the sums, and gives its log-likelihoods, squared residuals and outputs."""
 
-    def cotangents(output: Array, noise: tuple[Array, Array]) -> Array:
-        key = jax.random.wrap_key_data(noise[1], impl="threefry2x32")
-        return model.directions.mixed(output, noise[0].astype(output.dtype), key, is_exact)
+    def cotangents(output: Array, details: Any) -> Array:
+        sample_weights, mixtures, words = details
+        key = jax.random.wrap_key_data(words, impl="threefry2x32")
+        mixtures = mixtures.astype(output.dtype)
+        return model.directions.mixed(output, sample_weights, mixtures, key, is_exact).astype(
+            output.dtype
+        )
 
     @jax.vmap
-    def fit(output: Array, y: Array) -> tuple[Array, Array]:
-        """An example's log-likelihood, and its squared residuals if the noise is tuned."""
+    def fit(output: Array, y: Array, sample_weights: Any) -> tuple[Array, Array]:
+        """An example's log-likelihood, and what it adds to ``squares`` and ``targets``."""
         d = model.distribution(output)
-        y, squares = match_targets(d, y, NAME), jnp.zeros((0, 0))
+        y, own = match_targets(d, y, NAME, weights=sample_weights), weights_for(d, sample_weights)
+        residuals = jnp.zeros((2, 0))
         if noise_features:
             normal: Any = unwrapped(d)
-            squares = jnp.square((y - normal.loc) / normal.scale).reshape(-1, noise_features)
-        return d.log_prob(y).sum(), squares
+            squares = jnp.square((y - normal.loc) / normal.scale)
+            both = jnp.stack([weighted(squares, own), weighted(jnp.ones_like(squares), own)])
+            residuals = both.reshape(2, -1, noise_features).sum(1, wide_dtype(both.dtype))
+        return weighted_log_prob(d, y, own, NAME).sum(), residuals
 
     def add(network: Network, sums: Any, weights: Weights, probes: Any, chunk: Any) -> Any:
-        x, y, noise, is_counted = chunk
-        x, y = jax.tree.map(lambda a: a[:, None], (x, y))
-        examples = Chunk(model.jacobian, weights, network, x, noise, cotangents)
+        *batch, noise, is_counted = chunk
+        x, *targets = jax.tree.map(lambda a: a[:, None], batch)
+        examples = Chunk(model.jacobian, weights, network, x, (targets[1], *noise), cotangents)
         (outputs, added), score = curvature.sums(examples, probes), {}
         if has_score:
-            score = jax.grad(lambda w: (is_counted * fit(examples.outputs(w), y)[0]).sum())(weights)
+            score = jax.grad(lambda w: (is_counted * fit(examples.outputs(w), *targets)[0]).sum())(
+                weights
+            )
         sums = jax.tree.map(lambda a, b: a + b.astype(a.dtype), sums, (added, score))
-        return sums, (*fit(outputs, y), outputs)
+        return sums, (*fit(outputs, *targets), outputs)
 
     return network_jit(with_safe_sums(add), donates=True)
 
@@ -225,9 +244,10 @@ def _padded(x: np.ndarray, rows: int) -> np.ndarray:
     return np.pad(x, [(0, rows - len(x))] + [(0, 0)] * (x.ndim - 1))
 
 
-def _refuse(model: RowModel, output: Any, y: Any, log_prob: float, row: int) -> NoReturn:
+def _refuse(model: RowModel, output: Any, targets: Any, log_prob: float, row: int) -> NoReturn:
+    y, sample_weights = targets
     if np.isfinite(output).all():  # Raises for a target that is out of range.
-        checked_targets(model.distribution(jnp.asarray(output)), y, [row], "data")
+        checked_targets(model.distribution(jnp.asarray(output)), y, sample_weights, [row], "data")
     raise ValueError(
         f"{NAME}: the log-likelihood and curvature must be finite, but row {row} of data "
         f"gives {log_prob}. Look for NaN or infinite values in the data and the model"

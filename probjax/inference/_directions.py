@@ -15,6 +15,7 @@ from jax.flatten_util import ravel_pytree
 
 from probjax._jacobians import depends_on
 from probjax._jaxpr import Traced
+from probjax._weighting import weighted
 from probjax.distributions import (
     Bernoulli,
     Categorical,
@@ -23,7 +24,7 @@ from probjax.distributions import (
     Normal,
     Poisson,
 )
-from probjax.inference._fisher import information, root, scores
+from probjax.inference._fisher import information, root, scores, weights_for
 
 _Coordinates = list[tuple[Array, Array]]
 
@@ -61,24 +62,29 @@ class Directions:
             return np.ones((rows, count, 1), np.float32)
         return np.where(rng.random((rows, count, self.count)) < 0.5, np.float32(-1), np.float32(1))
 
-    def mixed(self, output: Array, mixtures: Array, key: Array, is_exact: bool) -> Array:
-        """An example's cotangents. The mean square of a random one is ``Λ``."""
+    def mixed(
+        self, output: Array, weights: Array | None, mixtures: Array, key: Array, is_exact: bool
+    ) -> Array:
+        """An example's cotangents. The mean square of a random one is its weighted ``Λ``."""
         if self._varying:
-            return self._pulled_back(output, mixtures)
+            return self._pulled_back(output, weights, mixtures)
         if is_exact:
-            whole = root(information(self._distribution, output, key))
+            whole = root(information(self._distribution, output, weights, key))
             return jnp.matmul(mixtures, whole, precision="highest")
         count = len(mixtures)
-        return mixtures * math.sqrt(count) * scores(self._distribution, output, key, count)
+        return mixtures * math.sqrt(count) * scores(self._distribution, output, weights, key, count)
 
-    def _pulled_back(self, output: Array, mixtures: Array) -> Array:
+    def _pulled_back(self, output: Array, weights: Array | None, mixtures: Array) -> Array:
         def flat(output: Array) -> tuple[Array, Array]:
-            found = _coordinates(self._distribution(output))
-            coordinates, weights = zip(*(found[i] for i in self._varying), strict=True)
-            return ravel_pytree(coordinates)[0], ravel_pytree(weights)[0]
+            found = _coordinates(d := self._distribution(output))
+            coordinates, roots = zip(*(found[i] for i in self._varying), strict=True)
+            factors = jax.tree.map(jnp.sqrt, weights_for(d, weights))
+            return ravel_pytree(coordinates)[0], ravel_pytree(
+                [weighted(r, factors) for r in roots]
+            )[0]
 
-        coordinates, pullback, weights = jax.vjp(flat, output, has_aux=True)
-        directions = jax.vmap(pullback)((mixtures * weights).astype(coordinates.dtype))[0]
+        coordinates, pullback, roots = jax.vjp(flat, output, has_aux=True)
+        directions = jax.vmap(pullback)((mixtures * roots).astype(coordinates.dtype))[0]
         # A probability that has rounded to 0 or 1 has no information, but an infinite logit.
         is_rounded = jnp.isnan(directions) & jnp.isinf(coordinates).any()
         return jnp.where(is_rounded, 0, directions)

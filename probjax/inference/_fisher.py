@@ -10,6 +10,8 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from probjax._checks import widen
+from probjax._targets import weighted_log_prob
+from probjax._weighting import match_weights, weighted
 from probjax.distributions import (
     Bernoulli,
     Categorical,
@@ -18,6 +20,7 @@ from probjax.distributions import (
     Poisson,
     kl_divergence,
 )
+from probjax.inference._options import NAME
 from probjax.inference._squared_gradients import sum_of_squares
 
 MAX_OUTPUTS = 256  # In a row, unless draws stand in for them. Each costs a backward pass.
@@ -31,6 +34,7 @@ def fisher_diagonal(
     likelihood: Callable[[Any], Distribution],
     weights: Any,
     x: Any,
+    sample_weights: Array | None,
     is_counted: Array,
     key: Array,
     num_samples: int | None,
@@ -38,9 +42,11 @@ def fisher_diagonal(
     """The sum over the counted rows of ``x`` of ``diag(Jᵀ Λ J)``.
 
     ``J`` is the Jacobian of ``forward(weights, row)``, and ``Λ`` is the information that a target
-    holds about the output: whole, or of the rank of ``num_samples`` draws of the target.
+    holds about the output, times its weight: whole, or of the rank of ``num_samples`` draws.
     """
-    rows = jax.tree.map(lambda leaf: leaf[:, None], x)  # Batches of one.
+    rows, sample_weights = jax.tree.map(
+        lambda a: a[:, None], (x, sample_weights)
+    )  # Batches of one.
     unravel = ravel_pytree(forward(weights, jax.tree.map(lambda leaf: leaf[0], rows)))[1]
 
     def output(weights: Any, row: Any) -> Array:
@@ -57,28 +63,50 @@ def fisher_diagonal(
     keys = jax.random.split(key, len(wide))
     if num_samples is None and wide.shape[1] > MAX_OUTPUTS:
         num_samples = 1
-    if num_samples is None:
-        roots = jax.vmap(lambda o, key: root(information(distribution, o, key)))(wide, keys)
-    else:
-        roots = jax.vmap(lambda o, key: scores(distribution, o, key, num_samples))(wide, keys)
-    roots = jnp.where(is_counted[:, None, None], roots, 0)
+
+    @jax.vmap
+    def roots_of(*example: Any) -> Array:
+        if num_samples is None:
+            return root(information(distribution, *example))
+        return scores(distribution, *example, count=num_samples)
+
+    roots = jnp.where(is_counted[:, None, None], roots_of(wide, sample_weights, keys), 0)
     return sum_of_squares(gradient, rows, roots.astype(outputs.dtype))
 
 
+def weights_for(d: Distribution, weights: Array | None) -> Array | None:
+    """The weights of an example, matched to its targets."""
+    return None if weights is None else match_weights(weights, d.batch_shape + d.event_shape, NAME)
+
+
 def scores(
-    distribution: Callable[[Array], Distribution], output: Array, key: Array, count: int
+    distribution: Callable[[Array], Distribution],
+    output: Array,
+    weights: Any,
+    key: Array,
+    count: int,
 ) -> Array:
     """``R`` with ``E[RᵀR] = Λ``, from ``count`` draws of the target."""
-    score = jax.grad(lambda output, target: distribution(output).log_prob(target).sum())
-    targets = distribution(output).sample(key, count)
+    roots = jax.tree.map(jnp.sqrt, weights_for(here := distribution(output), weights))
+
+    @jax.grad
+    def score(output: Array, target: Array) -> Array:
+        return weighted_log_prob(distribution(output), target, roots, NAME).sum()
+
+    targets = here.sample(key, count)
     return jax.vmap(score, (None, 0))(output, targets) / math.sqrt(count)
 
 
-def information(distribution: Callable[[Array], Distribution], output: Array, key: Array) -> Array:
+def information(
+    distribution: Callable[[Array], Distribution], output: Array, weights: Any, key: Array
+) -> Array:
     """``Λ``: the curvature of the KL at its minimum, which is the covariance of the score."""
     if type(here := distribution(output)) in _EXACT:
-        return jax.hessian(lambda o: kl_divergence(here, distribution(o)).sum())(output)
-    drawn = scores(distribution, output, key, _DRAWS)
+        own = weights_for(here, weights)
+        return jax.hessian(lambda o: weighted(kl_divergence(here, distribution(o)), own).sum())(
+            output
+        )
+    drawn = scores(distribution, output, weights, key, _DRAWS)
     return jnp.matmul(drawn.T, drawn, precision="highest")
 
 

@@ -10,9 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from probjax._devices import Placement
+from probjax._targets import weighted_log_prob
+from probjax._weighting import each_weight
 from probjax.distributions import Distribution, Normal
 from probjax.inference._accumulate import Totals
 from probjax.inference._curvature import Spectrum, flat
+from probjax.inference._fisher import weights_for
 from probjax.inference._noise import with_noise_times
 from probjax.inference._options import NAME, checked_targets
 from probjax.inference._rows import Rows, summed
@@ -76,10 +79,13 @@ class Fitted:
             model, rows, sums = self.model(scale * factor, noise), Rows(batches()), np.zeros(3)
             size = min(padded_size(rows.available(batch_size)), batch_size)
             while count := rows.available(size):
-                numbers, (x, y) = range(rows.taken, rows.taken + count), rows.take(count, size)
+                x, y, weights, numbers = rows.take(count, size)
                 d = predict(model, x).distribution
-                sums += self._held_out(d, checked_targets(d, y, numbers, "validation_data"), count)
+                y = checked_targets(d, y, weights, numbers, "validation_data")
+                sums += self._held_out(d, y, weights, count)
             nll, squares, count = summed(sums, placement)
+            if not count:
+                raise ValueError(f"{NAME}: validation_data must have a weight above 0, got none")
             common[factor] = math.sqrt(squares / count) if squares else 1.0
             return nll / count + math.log(common[factor]) if np.isfinite(nll + squares) else np.inf
 
@@ -145,19 +151,20 @@ class Fitted:
 
     def _noise_factors(self, noise: float) -> np.ndarray:
         """``noise`` on the whole, shared among the features as their residuals are."""
-        squares = self.totals.squares
-        if not (squares.size and squares.all()):
-            return np.full_like(squares, noise)
-        return noise * np.sqrt(squares / squares.mean())
+        totals = self.totals
+        if (scales := totals.residual_scales()) is None:
+            return np.full_like(totals.squares, noise)
+        return noise * scales / np.sqrt(totals.squares.sum() / totals.targets.sum())
 
-    def _held_out(self, d: Distribution, y: Any, count: int) -> list[float]:
-        """The sums of the NLL and of the squared standardized residuals, and how many terms."""
+    def _held_out(self, d: Distribution, y: Any, weights: Any, count: int) -> list[float]:
+        """The sums of the NLL and of the squared standardized residuals, and of the weights."""
+        each = each_weight(weights, y.shape, NAME)[:count].astype(float)
         if self.noise is None:
-            nll = -np.asarray(d.log_prob(y), float)[:count]
-            return [nll.sum(), 0, nll.size]
+            log_probs = weighted_log_prob(d, y, weights_for(d, weights), NAME)
+            return [-np.asarray(log_probs, float)[:count].sum(), 0, each.sum()]
         stddev = np.asarray(d.stddev(), float)[:count]
         squares = np.square(np.asarray(y - d.mean(), float)[:count] / stddev)
-        return [np.log(stddev).sum(), squares.sum(), squares.size]
+        return [np.sum(each * np.log(stddev)), np.sum(each * squares), each.sum()]
 
 
 def log_prior_term(priors: dict[str, Distribution], weights: Weights) -> float:

@@ -53,8 +53,9 @@ def gauss_newton_posterior(
         if features > 1 or curvature.probes is not None:
             trial = accumulate(weights, network, rows.sample())
             curvature.adapt(trial.curvature)
-            if noise and trial.squares.all():  # Tuning can only scale all targets' curvature alike.
-                network = with_noise_times(network, noise, np.sqrt(trial.squares / trial.targets))
+            # Tuning can only scale all targets' curvature alike.
+            if noise and (factors := trial.residual_scales()) is not None:
+                network = with_noise_times(network, noise, factors)
         totals = accumulate(weights, network, rows)
 
     tuned, as_trained = local(placement).fetch(

@@ -53,8 +53,8 @@ def laplace_posterior(
 
     Args:
         model: A trained model, as for ``bayesianize``. It is left unchanged.
-        data: The training data: a pair ``(x, y)``, or an iterable of such batches, which may be
-            a generator.
+        data: The training data: ``(x, y)``, or ``(x, y, weights)`` with sample weights for each
+            row or each target; or an iterable of such batches, which may be a generator.
         likelihood: A function from the model's output to the distribution of ``y``.
         prior: As for ``bayesianize``. The posterior takes only its variance. By default it is a
             normal around 0, whose scale maximizes the evidence. So does a ``LearnedNoise``.

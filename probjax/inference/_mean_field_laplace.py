@@ -16,10 +16,11 @@ from jax import Array
 from probjax._checks import drop_trailing_ones
 from probjax._devices import Placement
 from probjax._jaxpr import row_sizes, with_safe_sums
-from probjax._targets import match_targets, sum_rows
+from probjax._targets import sum_rows, target_log_probs, weighted_log_prob
+from probjax._weighting import each_weight
 from probjax.data import Loader, count_rows
 from probjax.distributions import Normal
-from probjax.inference._fisher import fisher_diagonal
+from probjax.inference._fisher import fisher_diagonal, weights_for
 from probjax.inference._fitted import log_prior_term
 from probjax.inference._options import (
     NAME,
@@ -79,28 +80,25 @@ def mean_field_posterior(model: Any, data: Any, validation_data: Any, options: O
     return labelled(posterior, "diagonal", log_evidence)
 
 
-def _shuffled(pairs: Iterator[Any], options: Options) -> Iterator[Any]:
-    """Batches ``(x, y, row numbers)``, whose first rows stand for all."""
-    end = 0
-    for pair in pairs:
-        numbers = end + np.arange(count_rows(pair))
-        end += len(numbers)
-        yield from Loader((*pair, numbers), options.batch_size, key=jax.random.key(0))
+def _shuffled(batches: Iterator[Any], options: Options) -> Iterator[Any]:
+    """Batches whose first rows stand for all."""
+    for batch in filter(count_rows, batches):
+        yield from Loader(batch, options.batch_size, key=jax.random.key(0))
 
 
 def _padded(
     batches: Iterator[Any], can_pad: Callable[[Any], bool], options: Options
 ) -> Iterator[Any]:
-    """With ``x`` and ``y`` padded to the longest so far. Only the real rows have numbers."""
+    """Padded to the longest so far. Only the real rows have numbers."""
     longest: dict[Any, int | None] = {}  # For each type of row.
-    for x, y, numbers in batches:
+    for x, y, sample_weights, numbers in batches:
         kind, count = row_type(x), len(numbers)
         if kind not in longest:
             longest[kind] = 0 if can_pad(x) else None
         if (size := longest[kind]) is not None:
             longest[kind] = size = max(size, min(padded_size(count), options.batch_size))
-            x, y = take_rows((x, y), 0, count, size)
-        yield x, y, numbers
+            x, y, sample_weights = take_rows((x, y, sample_weights), 0, count, size)
+        yield x, y, sample_weights, numbers
 
 
 def _ignores_padding(weights: Weights, network: Network, likelihood: Likelihood, x: Any) -> bool:
@@ -125,29 +123,36 @@ def _information(
         def f(weights: Weights, x: Any) -> Any:
             return forward(weights, network, x)
 
-        x, y, is_counted = batch
-        part = fisher_diagonal(f, distribution, weights, x, is_counted, key, options.num_samples)
+        x, y, sample_weights, is_counted = batch
+        part = fisher_diagonal(
+            f, distribution, weights, x, sample_weights, is_counted, key, options.num_samples
+        )
         d = distribution(f(weights, x))
         # The posterior itself needs no targets.
         has_targets = drop_trailing_ones(y.shape) == drop_trailing_ones(
             d.batch_shape + d.event_shape
         )
-        log_probs = d.log_prob(match_targets(d, y, NAME)) if has_targets else jnp.array(jnp.nan)
+        log_probs = (
+            target_log_probs(d, y, sample_weights, NAME) if has_targets else jnp.array(jnp.nan)
+        )
         is_by_row = log_probs.shape[:1] == is_counted.shape  # Or else no row is padding.
         log_prob = sum_rows(log_probs).sum(where=is_counted) if is_by_row else log_probs.sum()
         return jax.tree.map(jnp.add, totals, (part, log_prob))
 
     totals, seen = (jax.tree.map(jnp.zeros_like, weights), jnp.zeros(())), list[Any]()
-    for i, (x, y, numbers) in enumerate(batches):
+    for i, (x, y, sample_weights, numbers) in enumerate(batches):
         if i == 0 and not is_rowwise(weights, network, x):
             check_rows_are_independent(weights, network, x, NAME)
         key = jax.random.fold_in(options.key, i)
         is_counted = np.arange(len(y)) < len(numbers)
-        totals = add(network, totals, weights, here.put_rows((x, y, is_counted)), key)
+        totals = add(
+            network, totals, weights, here.put_rows((x, y, sample_weights, is_counted)), key
+        )
         if np.isneginf(totals[1]) and options.prior is None:  # Under a prior, any targets will do.
-            checked_targets(distribution(forward(weights, network, x)), y, numbers, "data")
+            d = distribution(forward(weights, network, x))
+            checked_targets(d, y, sample_weights, numbers, "data")
         if sum(len(numbers) for *_, numbers in seen) < _TRIAL_ROWS:
-            seen.append((x, y, numbers))
+            seen.append((x, y, sample_weights, numbers))
     return jax.device_get(totals), seen
 
 
@@ -188,12 +193,15 @@ def _mean_nll(
 ) -> float:
     settings: Any = {"key": jax.random.key(0), "method": method, "mesh": local(placement).mesh}
     sums = np.zeros(2)
-    for x, y, numbers in batches:
+    for x, y, sample_weights, numbers in batches:
         d = predict(model, x, options.likelihood, **settings).distribution
-        log_probs = np.asarray(d.log_prob(checked_targets(d, y, numbers, name)), float)
-        log_probs = log_probs[: len(numbers)] if len(numbers) < len(y) else log_probs
-        sums += -log_probs.sum(), log_probs.size
-    nll = float(np.divide(*summed(sums, placement)))
+        real = slice(len(numbers)) if len(numbers) < len(y) else ...
+        y = checked_targets(d, y, sample_weights, numbers, name)
+        log_probs = weighted_log_prob(d, y, weights_for(d, sample_weights), NAME)
+        counts = each_weight(sample_weights, y.shape, NAME).reshape(*d.batch_shape, -1).max(-1)
+        sums += -np.asarray(log_probs, float)[real].sum(), counts[real].sum(dtype=float)
+    total, count = summed(sums, placement)
+    nll = float(total / (count or 1))
     return np.inf if np.isnan(nll) else nll
 
 

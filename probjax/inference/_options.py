@@ -12,9 +12,10 @@ from jax.sharding import Mesh
 
 from probjax._devices import Placement
 from probjax._targets import match_targets
+from probjax._weighting import each_weight
 from probjax.data import pairs
 from probjax.distributions import Distribution
-from probjax.inference._rows import local, own_share
+from probjax.inference._rows import counted_rows, local, own_share
 from probjax.nn import AT_MEAN, Bayesian, Network, Prior, bayesianize, place
 from probjax.posteriors import Weights
 from probjax.prediction import Likelihood
@@ -51,19 +52,21 @@ class Options:
 
 
 def batches(data: Any, name: str, placement: Placement) -> Iterator[Any]:
-    return own_share(pairs(data, name, NAME), placement)
+    """This process's rows that count, as ``(x, y, weights, row numbers)``."""
+    return counted_rows(own_share(pairs(data, name, NAME), placement))
 
 
-def checked_targets(d: Distribution, y: Any, rows: Iterable[int], name: str) -> Array:
+def checked_targets(d: Distribution, y: Any, weights: Any, rows: Iterable[int], name: str) -> Array:
     """As ``match_targets``, for the ``rows`` of ``name``, one of which any error then names."""
     try:
-        return match_targets(d, y, NAME)
+        return match_targets(d, y, NAME, weights=weights)
     except ValueError as error:
         if y.size != math.prod(d.batch_shape + d.event_shape) or d.batch_shape[:1] != y.shape[:1]:
             raise
         of_all = error
+    weights = each_weight(weights, y.shape, NAME)
     for i, row in enumerate(rows):
-        match_targets(d[i], y[i], f"{NAME}: row {row} of {name}")
+        match_targets(d[i], y[i], f"{NAME}: row {row} of {name}", weights=weights[i])
     raise of_all
 
 

@@ -1,7 +1,7 @@
 """One pass over the data in chunks of a fixed size, shared out among devices and processes."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import jax
@@ -9,9 +9,11 @@ import numpy as np
 from jax.sharding import Mesh
 
 from probjax._devices import Placement, gather, is_same_everywhere
+from probjax._weighting import row_weights
 from probjax.data import count_rows
 
 _SAMPLE_ROWS, _SAMPLE_BYTES = 4096, 2**26
+_COPIED_BYTES = 2**26  # At a time, to leave rows out of data that may be memory-mapped.
 
 
 def local(placement: Placement) -> Placement:
@@ -51,18 +53,34 @@ def own_share(pairs: Iterator[Any], placement: Placement) -> Iterator[Any]:
     return map(share, batches)
 
 
+def counted_rows(batches: Iterator[Any]) -> Iterator[Any]:
+    """Batches ``(x, y, weights, row numbers)`` less their rows of weight 0; at least one batch."""
+    end, is_empty = 0, True
+    for batch in batches:
+        count, weights = count_rows(batch), batch[2]
+        batch, end = (*batch, np.arange(end, end + count)), end + count
+        kept = batch[3] if weights is None else np.flatnonzero(row_weights(weights))
+        step = max(_COPIED_BYTES * count // sum(x.nbytes + 1 for x in jax.tree.leaves(batch)), 1)
+        if count and len(kept) == count:
+            yield batch
+        else:
+            yield from (_take(batch, kept[i : i + step]) for i in range(0, len(kept), step))
+        is_empty &= not len(kept)
+    if is_empty:
+        yield _take(batch, slice(0))
+
+
 class Rows:
     """The rows of a sequence of batches, whatever their sizes.
 
     Attributes:
         taken: How many have been taken.
-        number: Gives a row's place in the user's data, from its place here.
     """
 
-    def __init__(self, batches: Iterable[Any], number: Callable[[int], int] = int) -> None:
+    def __init__(self, batches: Iterable[Any]) -> None:
         self._batches = iter(batches)
         self._waiting = next(self._batches)
-        self.taken, self.number = 0, number
+        self.taken = 0
 
     @property
     def in_sight(self) -> int:
@@ -98,7 +116,7 @@ class Rows:
         row_bytes = sum(x.nbytes for x in jax.tree.leaves(self.example()))
         count = self.available(min(_SAMPLE_ROWS, _SAMPLE_BYTES // row_bytes + 1))
         chosen = np.arange(count) * self.in_sight // max(count, 1)
-        return Rows([_take(self._waiting, chosen)], (self.taken + chosen).item)
+        return Rows([_take(self._waiting, chosen)])
 
 
 def _take(batch: Any, index: Any) -> Any:

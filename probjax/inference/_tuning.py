@@ -27,7 +27,7 @@ def scale_by_evidence(
         norm_at: Gives the sum of the squared weights at the mode, for such a ratio.
         trained_norm: That of the trained weights.
     """
-    squares, targets = totals.squares.sum(), totals.targets * totals.squares.size
+    squares, targets = totals.squares.sum(), totals.targets.sum()
 
     def noise_variance(ratio: float) -> float:
         return (squares + norm_at(ratio) / ratio) / targets if squares else 1.0
@@ -46,7 +46,7 @@ def scale_by_evidence(
 
 def noise_by_evidence(eigenvalues: np.ndarray, totals: Totals) -> float:
     """The factor for the noise alone, under a prior that has the identity as its covariance."""
-    squares, targets = totals.squares.sum(), totals.targets * totals.squares.size
+    squares, targets = totals.squares.sum(), totals.targets.sum()
 
     def slope(variance: float) -> float:
         return squares / variance - targets + effective_parameters(eigenvalues, 1 / variance)

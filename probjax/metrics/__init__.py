@@ -3,6 +3,9 @@
 Targets have the shape of one sample of the distribution, give or take trailing axes of size 1, and
 never broadcast. All scores work under ``jit`` and ``vmap``, where a target that would have raised
 an error gives NaN, or an infinite ``nll``. The mean over no targets is NaN.
+
+``weights`` are sample weights, for each row or each target. A weight of 2 counts as two copies, and
+a target of weight 0 is ignored whatever it holds.
 """
 
 from probjax.metrics._calibration import (
@@ -15,13 +18,14 @@ from probjax.metrics._calibration import (
 )
 from probjax.metrics._crps import crps
 from probjax.metrics._joint import BatchBALD, batch_bald, joint_nll
-from probjax.metrics._ranking import RiskCoverage, auroc, risk_coverage
+from probjax.metrics._ranking import RiskCoverage, WeightedRiskCoverage, auroc, risk_coverage
 from probjax.metrics._scores import accuracy, brier_score, nll
 
 __all__ = [
     "BatchBALD",
     "CalibrationCurve",
     "RiskCoverage",
+    "WeightedRiskCoverage",
     "accuracy",
     "auroc",
     "batch_bald",

@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from probjax._promotion import standard_promotion
+from probjax._weighting import weighted_mean
 from probjax.distributions import Distribution, MixtureSameFamily, Normal
 from probjax.metrics._scores import with_real_targets
 
@@ -19,7 +20,7 @@ _RUNS = 16  # Of integers, between two cuts of a discrete distribution.
 
 
 @standard_promotion
-def crps(distribution: Distribution, y: ArrayLike) -> Array:
+def crps(distribution: Distribution, y: ArrayLike, *, weights: ArrayLike | None = None) -> Array:
     """The continuous ranked probability score (CRPS; Gneiting and Raftery 2007).
 
     It is the absolute error, generalised to a distribution. Normals and their mixtures have a
@@ -31,11 +32,13 @@ def crps(distribution: Distribution, y: ArrayLike) -> Array:
     Args:
         distribution: A batch of univariate ones, an ``Independent`` of them, or a mixture of those.
         y: The targets. Each number counts once, and may lie outside the support.
+        weights: For each row or each target.
 
     Returns:
         The mean over targets of ``∫ (cdf(x) - [x >= y])² dx``, in the targets' units.
     """
-    return _crps(*with_real_targets(distribution, y, "crps")).mean()
+    d, y, weights = with_real_targets(distribution, y, weights, "crps")
+    return weighted_mean(_crps(d, y), weights)
 
 
 @jax.jit

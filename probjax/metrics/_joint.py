@@ -11,7 +11,8 @@ from jax.typing import ArrayLike
 
 from probjax._checks import as_key, check_count, drop_trailing_ones
 from probjax._promotion import standard_promotion
-from probjax._targets import match_targets, sum_rows
+from probjax._targets import match_targets, sum_rows, weighted_log_prob
+from probjax._weighting import match_weights, ratio, row_weights, weighted
 from probjax.distributions import Bernoulli, Categorical, Distribution, check_distribution_type
 
 _MAX_ELEMENTS = 2**22  # In the predictions for all labelings and some of the candidates.
@@ -31,7 +32,13 @@ class BatchBALD(NamedTuple):
 
 
 @standard_promotion
-def joint_nll(draws: Distribution, y: ArrayLike, group_size: int | None = None) -> Array:
+def joint_nll(
+    draws: Distribution,
+    y: ArrayLike,
+    group_size: int | None = None,
+    *,
+    weights: ArrayLike | None = None,
+) -> Array:
     """The joint negative log-likelihood of groups of rows (Osband and others 2022).
 
     Unlike ``nll``, it rewards a posterior that knows which of its errors go together.
@@ -45,6 +52,8 @@ def joint_nll(draws: Distribution, y: ArrayLike, group_size: int | None = None) 
         y: The targets.
         group_size: How many consecutive rows are scored together, by default all. The larger the
             group, the more draws it takes for some to fit all of it.
+        weights: For each row or each target. By default all copies are scored together. With a
+            ``group_size``, a group counts as often as its heaviest row.
 
     Returns:
         That of a row, in nats. With a ``group_size`` of 1 it is ``nll``.
@@ -52,10 +61,19 @@ def joint_nll(draws: Distribution, y: ArrayLike, group_size: int | None = None) 
     count, rows = _draws_and_rows(draws, "joint_nll")
     size = rows if group_size is None else check_count(group_size, "group_size", "joint_nll")
     draws = draws.broadcast_to(draws.batch_shape)._prepare()[0]
-    y = match_targets(draws[0], y, "joint_nll")
-    log_probs = jax.vmap(sum_rows)(draws.log_prob(y[None]))
-    groups = jnp.pad(log_probs, [(0, 0), (0, -rows % size)]).reshape(count, -1, size).sum(-1)
-    return (math.log(count) - jax.nn.logsumexp(groups, 0)).sum() / rows
+    y = match_targets(draws[0], y, "joint_nll", weights=weights)
+    matched = None if weights is None else match_weights(weights, y.shape, "joint_nll")[None]
+    log_probs = jax.vmap(sum_rows)(weighted_log_prob(draws, y[None], matched, "joint_nll"))
+    copies = jnp.ones(rows, log_probs.dtype) if matched is None else row_weights(matched[0])
+
+    def grouped(x: Array) -> Array:
+        return jnp.pad(x, [(0, 0), (0, -rows % size)]).reshape(len(x), -1, size)
+
+    repeats = (
+        jnp.ones_like(copies, shape=1) if group_size is None else grouped(copies[None])[0].max(-1)
+    )
+    groups = ratio(grouped(log_probs).sum(-1), repeats[None])
+    return weighted(math.log(count) - jax.nn.logsumexp(groups, 0), repeats).sum() / copies.sum()
 
 
 @standard_promotion

@@ -10,6 +10,7 @@ from probjax._checks import check_count
 from probjax._jaxpr import cached_jit
 from probjax._promotion import standard_promotion
 from probjax._targets import match_targets
+from probjax._weighting import each_weight, fill_ignored_rows, weighted_mean
 from probjax.data import count_rows, pairs
 from probjax.likelihoods import tempered
 from probjax.nn import adapt
@@ -41,7 +42,8 @@ def fit_temperature(
 
     Args:
         model: A trained module, or an ``Ensemble``. It is left unchanged.
-        data: Rows that it was not trained on: a pair ``(x, y)``, or an iterable of such batches.
+        data: Rows that it was not trained on: ``(x, y)`` or ``(x, y, weights)``, or an iterable of
+            such batches.
         likelihood: Must return a ``Categorical``, a ``Bernoulli`` or a ``Normal``.
         key: Decides the draws, of a model that draws anything.
         method, num_samples, correlated, batch_size: As for ``predict``. Use the method that you
@@ -61,23 +63,30 @@ def fit_temperature(
     sampler.spread_over(None)
     parts: list[Any] = []
     targets: list[Any] = []
-    for x, y in pairs(data, "data", _NAME):
+    all_weights: list[np.ndarray] = []
+    for x, y, weights in pairs(data, "data", _NAME):
         batches = sampler.by_batch(x, batch_size, sum(map(len, targets)))
         parts.append(join_rows(list(batches), count_rows(x), 1))
         targets.append(y)
-    y = np.concatenate(targets)
+        all_weights.append(each_weight(weights, y.shape, _NAME))
+    y, weights = np.concatenate(targets), np.concatenate(all_weights)
+    if not weights.any():
+        raise ValueError(f"{_NAME}: some target of data must have a weight above 0, got none")
     outputs = join_rows(parts, len(y), 1)
-    y = match_targets(apply_likelihood(likelihood, jax.tree.map(lambda a: a[0], outputs)), y, _NAME)
+    outputs = jax.vmap(lambda output: fill_ignored_rows(output, weights))(outputs)
+    first = apply_likelihood(likelihood, jax.tree.map(lambda a: a[0], outputs))
+    y = match_targets(first, y, _NAME, weights=weights)
+    data = outputs, y, jnp.asarray(weights.reshape(y.shape))
 
     @cached_jit
     @jax.value_and_grad
-    def nll(log_temperature: Array, outputs: Any, y: Array) -> Array:
+    def nll(log_temperature: Array, outputs: Any, y: Array, weights: Array) -> Array:
         softened = tempered(likelihood, jnp.exp(log_temperature))
         log_probs = jax.vmap(lambda output: softened(output).log_prob(y))(outputs)
-        return math.log(len(log_probs)) - jax.nn.logsumexp(log_probs, 0).mean()
+        return math.log(len(log_probs)) - weighted_mean(jax.nn.logsumexp(log_probs, 0), weights)
 
     # The NLL of a mixture may have several minima, so a grid finds the lowest first.
-    losses = np.array([nll(point, outputs, y)[0] for point in _LOG_GRID])
+    losses = np.array([nll(point, *data)[0] for point in _LOG_GRID])
     if np.isnan(losses).any() or np.isinf(losses).all():
         raise ValueError(
             f"{_NAME}: the NLL of data must be finite, got {losses[len(losses) // 2]}. Look for "
@@ -93,5 +102,5 @@ def fit_temperature(
     low, high = _LOG_GRID[best - 1], _LOG_GRID[best + 1]
     for _ in range(_HALVINGS):  # By the slope: the NLL itself is flat to rounding by now.
         middle = (low + high) / 2
-        low, high = (low, middle) if nll(middle, outputs, y)[1] > 0 else (middle, high)
+        low, high = (low, middle) if nll(middle, *data)[1] > 0 else (middle, high)
     return math.exp((low + high) / 2)
