@@ -138,6 +138,7 @@ _CASES = [
     *(Case(f, lambda d: (d.shape(), d.shape()), _unit) for f in ["Beta", "Kumaraswamy"]),
     Case("RelaxedBernoulli", lambda d: (d.size(), d.real()), _unit),
     Case("Transformed Normal", lambda d: (d.real(), d.size()), _unit),
+    Case("TanhNormal", lambda d: (d.real(), d.size()), _unit),
     Case("Bernoulli", lambda d: (d.chance(),), _below(2)),
     Case("Bernoulli from logits", lambda d: (d.real(),), _below(2)),
     Case("Binomial", lambda d: (d.count(), d.chance()), _below(10)),

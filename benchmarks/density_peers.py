@@ -63,6 +63,7 @@ def probjax():
     import probjax as pj
 
     own = _combinators(pj, pj.Truncated, pj.ZeroInflated, pj.bijectors.Sigmoid)
+    own["TanhNormal"] = pj.TanhNormal
     return _common(pj) | own, pj.kl_divergence
 
 
@@ -75,9 +76,11 @@ def numpyro():
 
 
 def tfp():
+    from tensorflow_probability.substrates.jax import bijectors
     from tensorflow_probability.substrates.jax import distributions as d
 
     return _common(d) | {
+        "TanhNormal": lambda m, s: d.TransformedDistribution(d.Normal(m, s), bijectors.Tanh()),
         "HalfCauchy": lambda scale: d.HalfCauchy(0.0, scale),
         "Weibull": lambda scale, k: d.Weibull(k, scale),
         "Pareto": lambda scale, alpha: d.Pareto(alpha, scale),

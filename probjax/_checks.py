@@ -1,6 +1,7 @@
 """Argument checks shared by the whole package. Each names the argument, the rule and the value."""
 
 import contextlib
+import importlib
 import numbers
 import operator
 from collections.abc import Callable, Sequence
@@ -161,6 +162,18 @@ def wide_dtype(dtype: DTypeLike) -> np.dtype:
 def widen(array: Array) -> Array:
     """``array`` in float32 or wider."""
     return array.astype(wide_dtype(array.dtype))
+
+
+def require_extra(module: str, extra: str, caller: str) -> None:
+    """Raises with the way to install ``module``, an optional dependency, if it is missing."""
+    try:
+        importlib.import_module(module)
+    except ImportError as error:
+        package = {"sklearn": "scikit-learn"}.get(module, module)
+        raise ImportError(
+            f"{caller} needs {package}. Install it with `pip install {package}`, or with "
+            f'`pip install ".[{extra}]"` in a clone of this project'
+        ) from error
 
 
 def check_count(value: Any, name: str, caller: str, minimum: int = 1) -> int:

@@ -21,6 +21,7 @@ ORDER = [
 ]
 USE_FLAX = {"nn", "_storage", "prediction", "training", "inference", "testing"}
 PEERS = {"numpyro", "distrax", "tensorflow_probability", "torch", "scipy", "mpmath", "sklearn"}
+NUMPYRO_ADAPTER = Path("distributions/_interop/numpyro_adapter.py")
 OF_ONE_KIND = {"bijectors", "distributions/_continuous"}  # A file for each bijector or family.
 SOURCES = {
     path.relative_to(ROOT): path.read_text("utf-8")
@@ -45,6 +46,8 @@ def violations(path, source):
     part = path.parts[0].removesuffix(".py")
     for name in imported_names(path, source):
         top, second, *rest = name.split(".") if "." in name else (name, "")
+        if top == "numpyro" and path == NUMPYRO_ADAPTER:
+            continue
         if top == "probjax":
             is_private = len(rest) > 1 or not all(is_offered(second, x) for x in rest)
             if second not in ORDER[: ORDER.index(part) + 1] or (second != part and is_private):
@@ -95,6 +98,7 @@ def test_a_part_imports_only_what_earlier_parts_offer():
         ("posteriors/_x.py", "from flax import nnx"),
         ("nn/_x.py", "from jax._src import core"),
         ("special/_x.py", "import scipy.special"),
+        ("distributions/_interop/to_numpyro.py", "import numpyro"),
         ("training/_x.py", "from probjax.nn._network.state import seeded"),
         ("training/_x.py", "from probjax.nn import _network"),
         ("training/_x.py", "from probjax._devices import placement"),
@@ -117,5 +121,6 @@ def test_a_folder_holds_at_most_20_files_unless_they_are_of_one_kind():
 
 
 def test_importing_loads_jax_alone():
-    code = "import sys, probjax; print(*{'flax', 'optax', 'orbax', 'tqdm'} & set(sys.modules))"
+    heavy = {"flax", "numpyro", "optax", "orbax", "tqdm"}
+    code = f"import sys, probjax; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""

@@ -55,6 +55,7 @@ from probjax.distributions._continuous.normal import HALF_LOG_2PI, Normal
 from probjax.distributions._continuous.pareto import Pareto
 from probjax.distributions._continuous.relaxed_bernoulli import RelaxedBernoulli
 from probjax.distributions._continuous.student_t import StudentT
+from probjax.distributions._continuous.tanh_normal import TanhNormal
 from probjax.distributions._continuous.triangular import Triangular
 from probjax.distributions._continuous.truncated_normal import TruncatedNormal
 from probjax.distributions._continuous.uniform import Uniform
@@ -70,6 +71,7 @@ from probjax.distributions._discrete.geometric import Geometric
 from probjax.distributions._discrete.negative_binomial import NegativeBinomial
 from probjax.distributions._discrete.ordered_logistic import OrderedLogistic
 from probjax.distributions._discrete.poisson import Poisson
+from probjax.distributions._interop.to_numpyro import to_numpyro
 from probjax.distributions._kl.registry import (
     cross_entropy,
     empirical_kl,
@@ -92,6 +94,7 @@ from probjax.distributions._multivariate.student_t import MultivariateStudentT
 from probjax.distributions._multivariate.von_mises_fisher import VonMisesFisher
 from probjax.distributions._multivariate.wishart import Wishart
 from probjax.distributions._structured.joint import Joint
+from probjax.distributions._structured.joint_named import JointNamed
 
 __all__ = [
     "AsymmetricLaplace",
@@ -126,6 +129,7 @@ __all__ = [
     "InverseGaussian",
     "InverseWishart",
     "Joint",
+    "JointNamed",
     "Kumaraswamy",
     "LKJCholesky",
     "Laplace",
@@ -152,6 +156,7 @@ __all__ = [
     "RelaxedBernoulli",
     "RelaxedOneHotCategorical",
     "StudentT",
+    "TanhNormal",
     "TransformedDistribution",
     "Triangular",
     "Truncated",
@@ -168,4 +173,5 @@ __all__ = [
     "param",
     "register_kl",
     "set_default_validate_args",
+    "to_numpyro",
 ]

@@ -19,6 +19,8 @@ from probjax.nn._bayesian.priors import Prior, centered_prior, scale_mixture_pri
 from probjax.nn._bayesian.scales import MeanFieldArray, learned_scales, mean_field_arrays
 from probjax.nn._equinox.mirror import is_equinox
 from probjax.nn._flows.modules import (
+    BlockAutoregressiveFlow,
+    ContinuousFlow,
     CouplingFlow,
     Flow,
     InverseAutoregressiveFlow,
@@ -61,6 +63,8 @@ from probjax.nn._summaries.summary import Summary, summary
 
 __all__ = [
     "Bayesian",
+    "BlockAutoregressiveFlow",
+    "ContinuousFlow",
     "CouplingFlow",
     "Deferred",
     "Ensemble",

@@ -17,6 +17,7 @@ from probjax.distributions import (
     Distribution,
     IntervalWithAtoms,
     Joint,
+    JointNamed,
     check_distribution_type,
     is_atom,
 )
@@ -60,8 +61,8 @@ def check_distribution(
     key = jax.random.key(0) if key is None else as_key(key, "check_distribution")
     for name in skip:
         check_choice(name, _OPTIONAL, "skip", "check_distribution")
-    if isinstance(d, Joint):
-        for part in d._flatten()[0]:
+    if isinstance(d, Joint | JointNamed):
+        for part in _parts(d, key):
             check_distribution(part, key=key, num_samples=num_samples, skip=skip)
         return
     try:
@@ -75,6 +76,15 @@ def check_distribution(
         _check_derivatives(d, x, key)
     except AssertionError as error:
         raise AssertionError(f"{type(d).__name__}: {error}") from None
+
+
+def _parts(d: Joint | JointNamed, key: Array) -> list[Distribution]:
+    """Those of a ``JointNamed`` are taken at one draw of its first member."""
+    if isinstance(d, Joint):
+        return d._flatten()[0]
+    first = d[(0,) * len(d.batch_shape)]
+    values = first.sample(key)
+    return [first._graph.distribution(name, values) for name in first._survey()[1]]
 
 
 def _check_shapes(d: Distribution, key: Array) -> None:
@@ -103,7 +113,9 @@ def _check_shapes(d: Distribution, key: Array) -> None:
 def _check_construction(d: Distribution) -> None:
     """Builds ``d`` again from its fields, if its constructor takes them."""
     fields = {name: vars(d)[name] for name, f in d._fields.items() if f.init}
-    if fields.keys() != inspect.signature(type(d)).parameters.keys():
+    try:
+        inspect.signature(type(d)).bind(**fields)
+    except TypeError:
         return
 
     def signature(d: Distribution) -> tuple[Any, list[Any]]:

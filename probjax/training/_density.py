@@ -18,9 +18,9 @@ from probjax._checks import (
 )
 from probjax._promotion import standard_promotion
 from probjax._targets import sum_rows, target_log_probs
-from probjax._weighting import fill_ignored_rows
+from probjax._weighting import fill_ignored_rows, match_weights, weighted
 from probjax.data import count_rows, split_batch
-from probjax.distributions import Distribution, Joint, check_distribution_type, require
+from probjax.distributions import Distribution, Joint, JointNamed, check_distribution_type, require
 from probjax.losses import Losses
 from probjax.nn import signature_of
 from probjax.prediction import run_model
@@ -134,6 +134,14 @@ def _distribution(model: Any, inputs: Any, key: Array, caller: str) -> tuple[Dis
 
 def _log_probs(d: Any, x: Any, weights: Any, *, conditional: bool) -> Array:
     """Weighted, for rows that must be whole values of ``d``: broadcasting could mix them up."""
+    if isinstance(d, JointNamed):
+        log_probs, rows = d.log_prob(fill_ignored_rows(x, weights)), count_rows(x, "values")
+        if log_probs.shape != (rows,):
+            raise ValueError(
+                "maximum_likelihood: values must have an axis of rows and then the shapes "
+                f"{d.event_shape} of the model's JointNamed, got leading axes {log_probs.shape}"
+            )
+        return weighted(log_probs, match_weights(weights, (rows,), "maximum_likelihood"))
     if isinstance(d, Joint):
         parts, structure = d._flatten()
         try:

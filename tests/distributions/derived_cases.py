@@ -89,6 +89,19 @@ def von_mises(loc, kappa):
     return twin(lambda x: log_density(x - loc), lambda x: tail(x - loc), lambda x: tail(loc - x))
 
 
+def tanh_normal(loc, scale):
+    """In float32, the last draw before 1 stands for all that is within 1.5 floats of 1."""
+    normal, width = stats.norm(loc, scale), 1.5 * 2.0**-24
+
+    def log_prob(x):
+        at_end = stats.norm.logsf(np.arctanh(1 - width), np.sign(x) * loc, scale) - np.log(width)
+        inside = normal.logpdf(np.arctanh(x)) - np.log1p(-(x**2))
+        return np.where(abs(x) > 1 - width, at_end, inside)
+
+    tails = (lambda x, f=f: f(np.arctanh(np.clip(x, -1, 1))) for f in (normal.cdf, normal.sf))
+    return twin(log_prob, *tails)
+
+
 def negated(d):
     return twin(lambda x: d.logpdf(-x), lambda x: d.sf(-x), lambda x: d.cdf(-x))
 
@@ -163,6 +176,9 @@ DERIVED = {
         lambda m, s, c: negated(stats.lognorm(s, 0, c * np.exp(m))),
         (0, 1, 1),
         (between(-10, 10), lambda *a: size(*a) ** (1 / 9), size),
+    ),
+    "TanhNormal": Case(
+        pj.TanhNormal, tanh_normal, (0, 1), (between(-10, 10), lambda *a: size(*a) ** 0.5 / 30)
     ),
     "VonMises": Case(pj.VonMises, von_mises, (0, 1), (between(-4, 4), size)),
     "RelaxedBernoulli": Case(

@@ -9,6 +9,7 @@ from tests.distributions.cases import CASES
 MIXING = pj.Categorical(probs=[0.25, 0.75])
 EXAMPLES = {name: case.make(*case.example) for name, case in CASES.items()} | {
     "Categorical": pj.Categorical(logits=[[0.5, -jnp.inf, 1.0], [2.0, 1.0, -1.0]]),
+    "TanhNormal": pj.TanhNormal([0.3, -0.6], [0.5, 1.1]),
     "VonMises": pj.VonMises(2.0, 1.5),
     "BetaBinomial": pj.BetaBinomial(2.5, 1.5, 12),
     "OrderedLogistic": pj.OrderedLogistic([0.5, 2.0], [-1.0, 0.5, 1.5]),

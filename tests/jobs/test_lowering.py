@@ -17,7 +17,10 @@ from tests.jobs.common import OPTIMIZER, X, Y, bayesian
 from tests.marks import mostly_slow
 
 KEY = jax.random.key(0)
-EXAMPLES = SINGLE | {"Joint": pj.Joint({"a": pj.Normal(), "b": pj.Poisson(2.0)})}
+EXAMPLES = SINGLE | {
+    "Joint": pj.Joint({"a": pj.Normal(), "b": pj.Poisson(2.0)}),
+    "JointNamed": pj.JointNamed({"a": pj.Normal(), "b": lambda a: pj.Normal(a)}),
+}
 
 
 def check_lowers(f, *args, exact_products=True):

@@ -6,10 +6,16 @@ import numpy as np
 import pytest
 from flax import nnx
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import integrate, stats
 
 import probjax as pj
-from probjax.nn import CouplingFlow, InverseAutoregressiveFlow, MaskedAutoregressiveFlow
+from probjax.nn import (
+    BlockAutoregressiveFlow,
+    ContinuousFlow,
+    CouplingFlow,
+    InverseAutoregressiveFlow,
+    MaskedAutoregressiveFlow,
+)
 
 KEY = jax.random.key(0)
 slow = pytest.mark.slow
@@ -21,7 +27,9 @@ def normal(*shape, seed=0):
 
 def shaken(family=CouplingFlow, features=3, **options):
     """A small flow that is far from the identity."""
-    flow = family(features, **{"num_layers": 3, "hidden": (8,), **options}, rngs=nnx.Rngs(0))
+    sizes = {BlockAutoregressiveFlow: {"blocks": (3, 2)}, ContinuousFlow: {"hidden": (8,)}}
+    options = sizes.get(family, {"num_layers": 3, "hidden": (8,)}) | options
+    flow = family(features, **options, rngs=nnx.Rngs(0))
     rng, params = np.random.default_rng(0), nnx.state(flow, nnx.Param)
     noise = jax.tree.map(lambda w: rng.normal(0, 0.3, w.shape).astype(np.float32), params)
     nnx.update(flow, jax.tree.map(jnp.asarray, noise))
@@ -42,6 +50,7 @@ def conditional():
         (CouplingFlow, 2, {"transform": "spline", "condition_features": 2}),
         (MaskedAutoregressiveFlow, 4, {"condition_features": 2, "hidden": (8, 8)}),
         (InverseAutoregressiveFlow, 3, {"transform": "spline"}),
+        (BlockAutoregressiveFlow, 2, {"invert": True}),
         pytest.param(CouplingFlow, 1, {"condition_features": 2}, marks=slow),
         pytest.param(MaskedAutoregressiveFlow, 1, {"transform": "spline"}, marks=slow),
         pytest.param(MaskedAutoregressiveFlow, 12, {"hidden": (5,)}, marks=slow),
@@ -72,15 +81,17 @@ def test_inverts_and_has_the_determinant_of_its_jacobian(family, features, optio
 
 @slow
 @pytest.mark.parametrize(
-    ("family", "transform"),
+    ("family", "options"),
     [
-        (CouplingFlow, "spline"),
-        (MaskedAutoregressiveFlow, "affine"),
-        (InverseAutoregressiveFlow, "affine"),
+        (CouplingFlow, {"transform": "spline"}),
+        (MaskedAutoregressiveFlow, {}),
+        (InverseAutoregressiveFlow, {}),
+        (BlockAutoregressiveFlow, {}),
+        (ContinuousFlow, {}),
     ],
 )
-def test_passes_check_bijector(family, transform):
-    flow = shaken(family, transform=transform, condition_features=2)
+def test_passes_check_bijector(family, options):
+    flow = shaken(family, condition_features=2, **options)
     pj.testing.check_bijector(flow.bijector(normal(4, 2)), normal(4, 3, seed=1))
 
 
@@ -88,6 +99,24 @@ def test_passes_check_bijector(family, transform):
 def test_starts_as_the_identity(family):
     flow, x = family(5, num_layers=3, hidden=(8,), rngs=nnx.Rngs(0)), normal(4, 5)
     assert_allclose(jax.jit(lambda flow: flow.bijector()(x))(flow), x)
+
+
+def test_a_continuous_flow_solves_its_equation_to_its_tolerance_or_gives_nan():
+    flows = [shaken(ContinuousFlow, 2, max_steps=count) for count in (128, 2)]
+    w1, w2, b1, b2 = (np.array(w[...]) for w in (*flows[0].kernels, *flows[0].biases))
+    for flow in flows:  # Stiff enough to need tens of steps.
+        flow.kernels[0][...], flow.kernels[1][...] = 8 * w1, 4 * w2
+
+    def velocity(t, x):
+        return (
+            np.tanh(np.append(x, t) @ np.float64(8 * w1[0]) + b1[0]) @ np.float64(4 * w2[0]) + b2[0]
+        )
+
+    x = normal(4, 2)
+    y, cut_short = jax.jit(lambda fs: [f.bijector().bijectors[0].inverse(x) for f in fs])(flows)
+    exact = [integrate.solve_ivp(velocity, (0, 1), row, rtol=1e-7).y[:, -1] for row in x]
+    assert_allclose(y, exact, atol=3e-4)
+    assert np.isnan(cut_short).all()
 
 
 def test_each_entry_of_one_autoregressive_layer_sees_the_condition_and_all_earlier_entries():

@@ -23,6 +23,7 @@ def test_every_family_has_an_example():
         "Distribution",
         "ExponentialFamily",
         "Joint",
+        "JointNamed",
     } == set(EXAMPLES)
 
 

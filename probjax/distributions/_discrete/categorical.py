@@ -1,20 +1,38 @@
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
+from probjax._checks import Values, as_array, eagerly
 from probjax._pytree import alias
-from probjax.constraints import Constraint, integer_interval
+from probjax.constraints import Constraint, boolean, integer_interval
 from probjax.distributions._base import ClassProbs
 from probjax.distributions._base.arithmetic import safe_log1m
+from probjax.distributions._base.batched import common_batch_shape
 from probjax.distributions._base.labels import LabelDistribution, pick
+from probjax.distributions._base.validation import require, resolve_validate_args
+
+
+class _Masks(Constraint):
+    event_dim = 1
+
+    def check(self, x: ArrayLike) -> Array:
+        return boolean.check(x).all(-1) & jnp.any(x, -1)
+
+    def __repr__(self) -> str:
+        return "true or false for each class, and true for at least one"
 
 
 class Categorical(ClassProbs, LabelDistribution):
     """Categorical distribution: class ``k`` in ``0, ..., K - 1`` has probability ``probs[..., k]``.
 
-    ``probs`` need not sum to 1, nor ``exp(logits)``: both are normalised.
+    ``probs`` need not sum to 1, nor ``exp(logits)``: both are normalised. An action mask rules
+    out the classes where ``mask`` is false: their logits become ``-inf``, whatever they were, with
+    no gradient.
 
     >>> int(Categorical(probs=[0.2, 0.5, 0.3]).mode())
     1
+    >>> Categorical(logits=[0.0, 9.0, 0.0], mask=[True, False, True]).probs.tolist()
+    [0.5, 0.0, 0.5]
     """
 
     _may_overflow = False
@@ -23,6 +41,35 @@ class Categorical(ClassProbs, LabelDistribution):
     _log_prob = alias("_log_prob_of_class")
     _sample = alias("_sample_class")
     _entropy = alias("_class_entropy")
+
+    def __init__(
+        self,
+        *,
+        probs: Values | None = None,
+        logits: Values | None = None,
+        mask: Values | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        self._set(probs=probs, logits=logits, validate_args=validate_args, _paired=False)
+        if mask is not None:
+            self._check_one_of(self._forms)
+            self._apply_mask(as_array(mask, "Categorical: mask"))
+        self.__post_init__()
+
+    def _apply_mask(self, mask: Array) -> None:
+        name, never = ("logits", -jnp.inf) if self._from_logits else ("probs", 0.0)
+        given = as_array(self._given, f"Categorical: {name}", may_overflow=True)
+        if not mask.ndim or mask.shape[-1:] != given.shape[-1:]:
+            raise ValueError(
+                f"Categorical: mask must have the last axis of {name}, got shapes {mask.shape} "
+                f"and {given.shape}"
+            )
+        common_batch_shape({name: given.shape[:-1], "mask": mask.shape[:-1]}, "Categorical")
+        if (setting := resolve_validate_args(self.validate_args, "Categorical")) is not False:
+            require(_Masks(), mask, "Categorical: mask", report=bool(setting))
+        with eagerly():
+            ruled_out = jnp.where(mask == 0, never, jnp.nan)
+            self._set(**{name: jnp.where(mask == 1, given, ruled_out)})
 
     @property
     def support(self) -> Constraint:

@@ -38,6 +38,7 @@ from probjax.distributions._continuous.log_normal import LogNormal
 from probjax.distributions._continuous.log_uniform import LogUniform
 from probjax.distributions._continuous.normal import Normal, divergence_of_scales
 from probjax.distributions._continuous.pareto import Pareto
+from probjax.distributions._continuous.tanh_normal import TanhNormal
 from probjax.distributions._continuous.uniform import Uniform
 from probjax.distributions._continuous.weibull import Weibull
 from probjax.distributions._discrete.bernoulli import Bernoulli
@@ -52,7 +53,8 @@ from probjax.distributions._kl.registry import kl_divergence, no_rule, register_
 
 @register_kl(Normal, Normal)
 @register_kl(LogNormal, LogNormal)
-def _normal_normal(p: Normal | LogNormal, q: Normal | LogNormal) -> Array:
+@register_kl(TanhNormal, TanhNormal)
+def _normal_normal(p: Normal | LogNormal | TanhNormal, q: Normal | LogNormal | TanhNormal) -> Array:
     z = divide(p.loc - q.loc, q.scale)
     return z * (z / 2) + divergence_of_scales(p.scale, q.scale)
 

@@ -17,7 +17,7 @@ from probjax.bijectors import Bijector, RationalQuadraticSpline, check_event_sha
 from probjax.constraints import real_vector
 from probjax.distributions import TransformedDistribution
 
-_MAX_LOG_SCALE = 3.0  # Of one layer. Without a limit, an outlier overflows within a few layers.
+MAX_LOG_SCALE = 3.0  # Of one layer. Without a limit, an outlier overflows within a few layers.
 
 
 class Network(Pytree):
@@ -48,11 +48,11 @@ class Network(Pytree):
 
     def __call__(self, x: Array, condition: Array | None) -> Array:
         """The output of one layer's perceptron, once ``scan`` has removed the axis of layers."""
-        x = _dense(x, self.kernels[0]) + self.biases[0]
+        x = dense(x, self.kernels[0]) + self.biases[0]
         if condition is not None and self.condition_kernel is not None:
-            x += _dense(condition, self.condition_kernel)
+            x += dense(condition, self.condition_kernel)
         # To repeat an activation in the backward pass costs less than to store and fetch it.
-        layer = jax.checkpoint(lambda x, w: _dense(self.activation(x), w), prevent_cse=False)
+        layer = jax.checkpoint(lambda x, w: dense(self.activation(x), w), prevent_cse=False)
         for kernel, bias in zip(self.kernels[1:], self.biases[1:], strict=True):
             x = layer(x, kernel) + bias
         return x
@@ -98,7 +98,7 @@ class Layers(Bijector):
         """Maps each entry of ``x`` by its part of the network's output. Zeros do nothing."""
         raw = raw.reshape(*raw.shape[:-1], x.shape[-1], outputs_per_entry(self.num_bins))
         if self.num_bins is None:
-            shift, log_det = raw[..., 0], _MAX_LOG_SCALE * jnp.tanh(raw[..., 1] / _MAX_LOG_SCALE)
+            shift, log_det = raw[..., 0], MAX_LOG_SCALE * jnp.tanh(raw[..., 1] / MAX_LOG_SCALE)
             log_det = jnp.broadcast_to(-log_det if inverse else log_det, x.shape)
             y = (x - shift) * jnp.exp(log_det) if inverse else x * jnp.exp(log_det) + shift
         else:
@@ -206,7 +206,7 @@ def outputs_per_entry(num_bins: int | None) -> int:
     return 2 if num_bins is None else 3 * num_bins - 1
 
 
-def _dense(x: Array, kernel: Array) -> Array:
+def dense(x: Array, kernel: Array) -> Array:
     return x @ kernel if kernel.ndim == 2 else (x[..., None, :] @ kernel)[..., 0, :]
 
 

@@ -15,6 +15,8 @@ from probjax._checks import Values, as_array, check_callable, check_choice, chec
 from probjax._promotion import standard_promotion_in_methods
 from probjax.bijectors import Affine, Bijector, Compose, check_bijector_type
 from probjax.distributions import Distribution, Normal, TransformedDistribution, check_array_valued
+from probjax.nn._flows.block_autoregressive import BlockAutoregressiveLayers
+from probjax.nn._flows.continuous import ContinuousLayers
 from probjax.nn._flows.layers import (
     AutoregressiveLayers,
     CouplingLayers,
@@ -48,7 +50,8 @@ class Flow(nnx.Module):
     """
 
     _layers: ClassVar[type[Layers]]
-    _forward_draws: ClassVar[bool] = False  # Else the layers' cheap direction is the density's.
+    _forward_draws = False  # Else the layers' cheap direction is the density's.
+    _kind: ClassVar[str] = "affine"
 
     def __init__(
         self,
@@ -95,10 +98,17 @@ class Flow(nnx.Module):
             condition = np.zeros(condition_features) if condition_features else None
             jax.eval_shape(self.distribution, condition)
 
-    def _create_weights(self, rngs: nnx.Rngs) -> None:
+    def _ends(self) -> tuple[int, int]:
+        """How many numbers a perceptron reads besides the condition, and how many it gives."""
         inputs, entries = self._layers.sizes(self.features)
-        sizes = [inputs, *self.hidden, entries * outputs_per_entry(self.num_bins)]
-        sizes[0] += self.condition_features
+        return inputs, entries * outputs_per_entry(self.num_bins)
+
+    def _stack(self, network: Network, condition: Array | None) -> Layers:
+        return self._layers(network, condition, self.features, self.num_bins, self.bound)
+
+    def _create_weights(self, rngs: nnx.Rngs) -> None:
+        inputs, outputs = self._ends()
+        sizes = [inputs + self.condition_features, *self.hidden, outputs]
         kernels, biases = _initial_weights(rngs.params(), self.num_layers, tuple(sizes))
         self.condition_kernel = nnx.Param(kernels[0][:, inputs:]) if sizes[0] > inputs else None
         self.kernels = nnx.List(map(nnx.Param, [kernels[0][:, :inputs], *kernels[1:]]))
@@ -112,9 +122,7 @@ class Flow(nnx.Module):
         biases = tuple(bias.get_value() for bias in self.biases)
         extra = None if self.condition_kernel is None else self.condition_kernel.get_value()
         network = Network(kernels, biases, extra, self.activation)
-        layers = self._layers(
-            network, self._checked(condition), self.features, self.num_bins, self.bound
-        )
+        layers = self._stack(network, self._checked(condition))
         steps = [
             layers if self._forward_draws else layers.inv,
             Affine(self.shift.get_value(), jnp.exp(self.log_scale.get_value())),
@@ -159,7 +167,7 @@ class Flow(nnx.Module):
 
     def __repr__(self) -> str:
         count = sum(map(np.size, jax.tree.leaves(nnx.state(self, nnx.Param))))
-        kind = "affine" if self.num_bins is None else "spline"
+        kind = self._kind if self.num_bins is None else "spline"
         return (
             f"{type(self).__name__}({self.features} features, {self.num_layers} {kind} layers, "
             f"{count:,} parameters)"
@@ -202,6 +210,102 @@ class InverseAutoregressiveFlow(Flow):
 
     _layers = AutoregressiveLayers
     _forward_draws = True
+
+
+class BlockAutoregressiveFlow(Flow):
+    """A block neural autoregressive flow (BNAF; De Cao and others 2019), for density estimation.
+
+    The map of each entry in this normalizing flow is itself a monotone network, so one layer can
+    make several modes. A density takes one pass, and a draw about 40 for each entry, by bisection.
+    It starts near the identity.
+
+    Args:
+        features, condition_features, num_layers, base, final, rngs: As for ``Flow``.
+        blocks: How many units each entry has, in each hidden layer.
+        invert: Whether a draw with its density takes the one pass, for variational inference.
+    """
+
+    _layers = BlockAutoregressiveLayers
+    _kind = "monotone"
+
+    def __init__(
+        self,
+        features: int,
+        *,
+        condition_features: int = 0,
+        num_layers: int = 2,
+        blocks: Sequence[int] = (16, 16),
+        invert: bool = False,
+        base: Distribution | Callable[[], Distribution] | None = None,
+        final: Bijector | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        name = type(self).__name__
+        if not isinstance(blocks, Sequence) or not blocks:
+            raise TypeError(f"{name}: blocks must be sizes such as (16, 16), got {blocks!r}")
+        features, self._forward_draws = check_count(features, "features", name), bool(invert)
+        super().__init__(
+            features,
+            condition_features=condition_features,
+            num_layers=num_layers,
+            hidden=[features * check_count(size, "each of blocks", name) for size in blocks],
+            activation=jnp.tanh,
+            base=base,
+            final=final,
+            rngs=rngs,
+        )
+
+
+class ContinuousFlow(Flow):
+    """A continuous normalizing flow (CNF; Chen and others 2018): a neural ODE from noise to data.
+
+    Densities and draws both take one solve, by an adaptive Runge-Kutta method of order 5. The trace
+    in a density is exact, not FFJORD's estimate, and costs one more pass for each entry.
+
+    Args:
+        features, condition_features, hidden, base, final, rngs: As for ``Flow``.
+        activation: It should be smooth, or the solver takes many steps.
+        tolerance: Of the error in one step: relative, and absolute below 1.
+        max_steps: A row that needs more is NaN. Under ``vmap`` all of them are computed, so pass
+            batches instead.
+    """
+
+    _kind = "continuous"
+
+    def __init__(
+        self,
+        features: int,
+        *,
+        condition_features: int = 0,
+        hidden: Sequence[int] = (64, 64),
+        activation: Callable[[Array], Array] = jnp.tanh,
+        tolerance: float = 1e-5,
+        max_steps: int = 128,
+        base: Distribution | Callable[[], Distribution] | None = None,
+        final: Bijector | None = None,
+        rngs: nnx.Rngs,
+    ) -> None:
+        name = type(self).__name__
+        if not (isinstance(tolerance, float | np.floating) and 0 < tolerance < 1):
+            raise ValueError(f"{name}: tolerance must be between 0 and 1, got {tolerance!r}")
+        self.tolerance, self.max_steps = float(tolerance), check_count(max_steps, "max_steps", name)
+        super().__init__(
+            features,
+            condition_features=condition_features,
+            num_layers=1,
+            hidden=hidden,
+            activation=activation,
+            base=base,
+            final=final,
+            rngs=rngs,
+        )
+
+    def _ends(self) -> tuple[int, int]:
+        return self.features + 1, self.features  # It reads the time too.
+
+    def _stack(self, network: Network, condition: Array | None) -> Layers:
+        settings = self.tolerance, self.max_steps
+        return ContinuousLayers(network, condition, self.features, None, self.bound, *settings)
 
 
 @jax.jit(static_argnums=(1, 2))

@@ -1,0 +1,1 @@
+"""Our distributions inside other libraries."""
