@@ -10,6 +10,7 @@ from probjax.prediction._forward import (
 from probjax.prediction._padding import padded_size, take_rows
 from probjax.prediction._pooling import Prediction
 from probjax.prediction._predict import predict
+from probjax.prediction._progress import SECONDS_PER_LINE, is_watched, row_progress
 from probjax.prediction._sample_outputs import sample_outputs
 from probjax.prediction._temperature import fit_temperature
 

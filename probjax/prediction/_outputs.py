@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
@@ -15,7 +16,7 @@ from jax.sharding import Mesh
 from probjax._checks import as_key, check_choice, check_count
 from probjax._devices import Placement, is_same_everywhere
 from probjax._jacobians import depends_on
-from probjax._jaxpr import Traced, formula, internals, row_sizes
+from probjax._jaxpr import RowSizes, Traced, formula, internals, row_sizes
 from probjax.data import count_rows
 from probjax.distributions import Distribution
 from probjax.nn import (
@@ -35,7 +36,8 @@ from probjax.prediction._padding import padded_size, take_rows
 from probjax.prediction._pooling import pool_draws
 
 _DRAWS = 32
-_MAX_ELEMENTS = 2**25  # In the draws that are held for one batch. Pooling takes a few times more.
+# In the draws that are held for one batch, and in any activation. A call takes a few times more.
+_MAX_ELEMENTS = 2**25
 
 Method = Literal["auto", "sample", "moments", "mean"]
 
@@ -91,12 +93,13 @@ class OutputSampler:
             )
 
     def by_batch(self, x: Any, most: int, first_row: int = 0) -> Iterator[Any]:
-        """The result for each batch. Wide outputs make smaller batches. The last may be padded."""
+        """The result for each batch. Large rows make smaller batches. The last may be padded."""
         x, rows = self._placement.adopt(x), count_rows(x)
         traced = functools.cache(functools.partial(self._fingerprint, x))
         size = _size_for(min(rows, most), most, traced, x)
         plan = self._plan(traced(size), like_rows(x, size))
         most = min(most, max(_MAX_ELEMENTS * size // self._footprint(plan, traced(size)), 1))
+        most = min(most, _rows_that_fit(traced(size), x, size) * self._placement.shards)
         for start in range(0, rows, most):
             count = min(rows - start, most)
             size = _size_for(count, most, traced, x, least=most // 4 if start else 0)
@@ -201,6 +204,18 @@ def _runs_own_code(d: Distribution) -> bool:
     return any(map(is_own, jax.tree.leaves(d, is_own)))
 
 
+def _rows_that_fit(fingerprint: Fingerprint, x: Any, size: int) -> int:
+    """How many have activations that are small enough, if the rows are independent."""
+    if fingerprint.largest_array <= _MAX_ELEMENTS:
+        return sys.maxsize
+    sizes = fingerprint.remembered("sizes", lambda: _row_sizes(fingerprint, x, size))
+    return sys.maxsize if sizes is None else max(_MAX_ELEMENTS // sizes.activations, 1)
+
+
+def _row_sizes(fingerprint: Fingerprint, x: Any, size: int) -> RowSizes | None:
+    return row_sizes(lambda x: (fingerprint.at_mean(x), {}, {}), like_rows(x, size))
+
+
 def _size_for(
     rows: int, most: int, traced: Callable[[int], Fingerprint], x: Any, least: int = 0
 ) -> int:
@@ -224,7 +239,7 @@ def _row_formula(fingerprint: Fingerprint, x: Any, size: int) -> list[Any] | Non
 def _ignores_padding(fingerprint: Fingerprint, x: Any, size: int) -> bool:
     """Whether each row's result depends on no other row, nor on how many there are."""
     f = fingerprint.at_mean
-    if not (fingerprint.is_transparent and row_sizes(lambda x: (f(x), {}, {}), like_rows(x, size))):
+    if not (fingerprint.is_transparent and _row_sizes(fingerprint, x, size)):
         return False
     # Noise is numbered from its first entry on, so rows keep theirs only along the first axis.
     shapes = zip(noise_shapes(f, x, 2), noise_shapes(f, x, 3), strict=True)

@@ -15,6 +15,7 @@ from probjax.prediction._forward import Likelihood, check_likelihood
 from probjax.prediction._outputs import Method, OutputSampler
 from probjax.prediction._padding import join_rows
 from probjax.prediction._pooling import Prediction
+from probjax.prediction._progress import row_progress
 
 
 @standard_promotion
@@ -30,6 +31,7 @@ def predict(
     batch_size: int = 1024,
     mesh: Mesh | None = None,
     params: Any = None,
+    progress: bool = True,
 ) -> Prediction:
     """The posterior predictive distribution, with its aleatoric and epistemic uncertainty.
 
@@ -55,6 +57,7 @@ def predict(
         mesh: Devices to split the rows of each batch over, or the draws if the rows are fewer than
             they. By default the mesh that is active or that the model lives on, if any.
         params: As for ``bayesianize``, with a Linen module or a function.
+        progress: Whether a call that takes long shows the time left.
 
     Returns:
         The distribution and the two uncertainties, for each row of ``x``.
@@ -66,8 +69,11 @@ def predict(
     x, rows = as_arrays(x, "x")
     sampler.spread_over(mesh, x)
     parts: list[Prediction] = []
-    for part in sampler.by_batch(x, batch_size):
-        parts.append(part)
-        jax.block_until_ready(parts[-2:-1])  # Or every batch would queue up on the device.
+    with row_progress("predict", rows, progress) as report:
+        for part in sampler.by_batch(x, batch_size):
+            if parts:
+                jax.block_until_ready(parts[-1])  # Or every batch would queue up on the device.
+                report(len(parts) * len(parts[0].epistemic))
+            parts.append(part)
     whole = join_rows(parts, rows, 0)
     return whole._replace(distribution=as_prediction(whole.distribution))

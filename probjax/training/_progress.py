@@ -7,7 +7,8 @@ from collections.abc import Mapping
 
 from tqdm import tqdm
 
-_SECONDS_PER_LINE = 30.0
+from probjax.prediction import SECONDS_PER_LINE, is_watched
+
 _EPOCH_LINES = 100  # Of more epochs than this, only every few get a line.
 
 
@@ -18,7 +19,7 @@ class Progress:
         self._epochs, self._first_step, self._step = epochs, step, step
         self._total = steps_per_epoch and steps_per_epoch * epochs
         self._began = self._last_line = time.monotonic()
-        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        watched = is_watched()
         self._shown, self._logs = shown, shown and not watched
         self._bar = None
         if shown and watched:
@@ -37,7 +38,7 @@ class Progress:
             self._bar.set_postfix(loss=f"{loss:.4g}", refresh=False)
             self._bar.update(step - self._step)
         self._step = step
-        if self._logs and time.monotonic() - self._last_line > _SECONDS_PER_LINE:
+        if self._logs and time.monotonic() - self._last_line > SECONDS_PER_LINE:
             self._line(epoch, {"loss": loss})
 
     def finished_epoch(self, epoch: int, metrics: Mapping[str, float]) -> None:

@@ -13,7 +13,7 @@ from flax import nnx
 from jax import Array
 
 from probjax._devices import Placement
-from probjax._jaxpr import cached_jit
+from probjax._jaxpr import cached_jit, with_fast_convolutions
 from probjax.data import Block, Locate, count_rows, pad_rows
 from probjax.nn import leaves_of, variables_of
 from probjax.training._bad_rows import raise_for_bad_row
@@ -156,7 +156,7 @@ class Runner:
     ) -> _Metrics:
         batch = self._unpadded(batch, sizes.rows)
         size = self._weighting.validation_size(sizes.dataset_size, mean_weight, batch)
-        return self._evaluate(state, batch, key, size)
+        return with_fast_convolutions(lambda: self._evaluate(state, batch, key, size))()
 
     def _unpadded(self, batch: Any, rows: int | None) -> Any:
         if rows is not None:

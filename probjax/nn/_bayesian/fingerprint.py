@@ -60,6 +60,7 @@ class Fingerprint:
     Attributes:
         output: The shapes of what it returns.
         is_transparent: Whether the trace shows all that it does, as none of a callback can.
+        largest_array: The size of the largest that it computes.
     """
 
     def __init__(self, call: Callable[[Any, Any], Any], model: FlatModel, x: Any) -> None:
@@ -75,6 +76,8 @@ class Fingerprint:
             names = [internals.traced_name(body) for eqn in eqns for body in bodies(eqn)]
             structures = model.structure, jax.tree.structure(self.output)
             self._key = *traces, *names, *structures, *self._settings, internals.jit_context()
+        sizes = (getattr(y.aval, "size", 0) for eqn in eqns for y in eqn.outvars)
+        self.largest_array = max((n for n in sizes if isinstance(n, int)), default=0)
         is_opaque = any(eqn.primitive.name in internals.OPAQUE_CALLS for eqn in eqns)
         self.is_transparent = not (self._key is None or is_opaque or jaxpr.effects)
 

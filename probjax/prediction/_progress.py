@@ -1,0 +1,39 @@
+"""Shows how far a long pass over rows has come. A short one shows nothing."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+import jax
+from tqdm import tqdm
+
+SECONDS_PER_LINE = 30.0  # In a log.
+_SECONDS_PER_BAR = 2.0
+
+
+def is_watched() -> bool:
+    """Whether standard error goes to a screen, and not to a log."""
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+@contextlib.contextmanager
+def row_progress(label: str, total: int | None, shown: bool) -> Iterator[Callable[[int], None]]:
+    """Gives a function that takes how many rows are done. A stream may go past ``total``."""
+    began = last = time.monotonic()
+    is_bar, width = is_watched(), 0
+
+    def report(done: int) -> None:
+        nonlocal last, width
+        now, wait = time.monotonic(), _SECONDS_PER_BAR if is_bar else SECONDS_PER_LINE
+        if not shown or now - last < wait or done == total or jax.process_index():
+            return
+        text = tqdm.format_meter(done, total, now - began, prefix=label, ascii=True, unit="row")
+        last, width = now, max(width, len(text) * is_bar)
+        print(text.ljust(width), end="\r" if is_bar else "\n", file=sys.stderr, flush=True)
+
+    try:
+        yield report
+    finally:
+        if width:
+            print(" " * width, end="\r", file=sys.stderr, flush=True)

@@ -1,0 +1,68 @@
+"""What a large frozen network costs in `laplace_posterior` and `predict`."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+from numpy.testing import assert_allclose
+
+import probjax as pj
+from probjax.nn._bayesian import linear_moments
+from probjax.prediction import _outputs, _progress
+from tests.nn.models import normal
+
+WIDTH = 301
+X, Y = normal(24, 3), normal(24, 2)
+
+
+class Network(nnx.Module):
+    def __init__(self):
+        rngs = nnx.Rngs(0)
+        self.first, self.second = nnx.Linear(3, WIDTH, rngs=rngs), nnx.Linear(WIDTH, 4, rngs=rngs)
+        self.head = nnx.Linear(4, 2, rngs=rngs)
+
+    def __call__(self, x):
+        return self.head(self.second(nnx.tanh(self.first(x))))
+
+
+def last_layer(**options):
+    return pj.laplace_posterior(Network(), (X, Y), pj.Normal, select="head", **options)
+
+
+def test_exact_moments_run_the_backbone_once(monkeypatch):
+    monkeypatch.setattr(linear_moments, "_MAX_ROWS", 8)
+    f = jax.jit(lambda model, x: pj.predict(model, x, pj.Normal))
+    program = f.lower(last_layer(), X).compile().as_text()
+    assert len(re.findall(r" tanh\(", program)) == 1
+    assert f"[24,{WIDTH}]" not in program
+
+
+@pytest.mark.parametrize(("mixes_rows", "batches"), [(False, 3), (True, 1)])
+def test_large_activations_make_smaller_batches_of_independent_rows(
+    mixes_rows, batches, monkeypatch
+):
+    monkeypatch.setattr(_outputs, "_MAX_ELEMENTS", 8 * WIDTH)
+    model = nnx.Sequential(lambda x: x - x.mean(0) if mixes_rows else x, Network())
+    sampler = _outputs.OutputSampler(model, None, "auto", None, True, "predict", pj.Normal)
+    means = [p.distribution.mean() for p in sampler.by_batch(X, 1024)]
+    assert len(means) == batches
+    assert_allclose(np.concatenate(means), jax.jit(lambda x: model(x))(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("is_watched", [False, True])
+def test_a_long_prediction_shows_its_progress(is_watched, monkeypatch, capsys):
+    def shown(**options):
+        pj.predict(Network(), X, pj.Normal, batch_size=8, **options)
+        return capsys.readouterr().err
+
+    monkeypatch.setattr(_progress, "is_watched", lambda: is_watched)
+    monkeypatch.setattr(_progress, "_SECONDS_PER_BAR", 0 if is_watched else np.inf)
+    monkeypatch.setattr(_progress, "SECONDS_PER_LINE", np.inf if is_watched else 0)
+    *lines, last = shown().split("\r" if is_watched else "\n")
+    assert re.findall(r"predict: .*? (\d+)/24", "".join(lines)) == ["8", "16"]
+    assert (lines[-1].isspace(), last) == (is_watched, "")
+    assert shown(progress=False) == ""
+    monkeypatch.setattr(_progress, "is_watched", lambda: not is_watched)
+    assert shown() == ""
