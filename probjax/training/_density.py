@@ -80,6 +80,7 @@ def variational(
 
     Returns:
         An objective for ``fit``. Its metrics ``"log_density"`` and ``"entropy"`` sum to the ELBO.
+        With data, ``"nll"`` is the expected negative log-likelihood of a row.
     """
     check_callable("variational: log_density", log_density)
     check_count(num_samples, "num_samples", "variational")
@@ -101,11 +102,20 @@ def variational(
             log_q = jax.lax.stop_gradient(q).log_prob(z)
         else:
             z, log_q = q.sample_and_log_prob(key, num_samples)
-        data = () if batch is None else (batch, context.dataset_size / count_rows(batch, "batch"))
-        log_p, log_q = jax.vmap(lambda z: _scalar(log_density(z, *data)))(z), sum_rows(log_q)
+
+        def log_joint(copies: int) -> Array:
+            """With that many copies of the data set."""
+            size = copies * context.dataset_size
+            data = () if batch is None else (batch, size / count_rows(batch, "batch"))
+            return jax.vmap(lambda z: _scalar(log_density(z, *data)))(z)
+
+        log_p, log_q = log_joint(1), sum_rows(log_q)
         gaps = log_q - log_p
         loss = gaps.mean() if q.has_grad else _score_function_loss(gaps, log_q, log_p)
-        return loss, {"log_density": log_p.mean(), "entropy": -log_q.mean()}
+        metrics = {"log_density": log_p.mean(), "entropy": -log_q.mean()}
+        if batch is not None:  # The prior cancels, and the compiler shares the work of the two.
+            metrics["nll"] = (log_p - log_joint(2)).mean() / context.dataset_size
+        return loss, metrics
 
     return objective
 

@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import probjax as pj
 from tests.compilations import compilations
-from tests.jobs.common import OBJECTIVE, X, Y, bayesian, fit, values
+from tests.jobs.common import OBJECTIVE, X, Y, bayesian, fit, steps_in, values
 from tests.jobs.test_resume import forget_after, quick
 from tests.posteriors import cases as posteriors
 
@@ -91,6 +91,24 @@ def test_explicit_axes_and_sharded_parameters_match_one_device():
     assert result.model.loc["layers/0/kernel"][...].sharding.mesh == mesh
     expected = pj.predict(on_one_device().model, X, pj.likelihoods.categorical, key=KEY)
     assert_allclose(p.epistemic, expected.epistemic, atol=1e-5)
+
+
+def test_freezing_and_early_stopping_resume_with_sharded_parameters(tmp_path):
+    layers = nnx.Linear(4, 8, rngs=nnx.Rngs(0)), nnx.Linear(8, 2, rngs=nnx.Rngs(1))
+    options = {"trainable": layers[1], "patience": 2, "epochs": 30}
+    options |= {"validation_data": (X[:16], 1 - Y[:16])}
+    run = functools.partial(fit, nnx.Sequential(*layers), (X[:32], Y[:32]), **options)
+    here = {"mesh": mesh_of(AxisType.Explicit, data=8), "shard_params": "data"}
+    here |= {"checkpoint_dir": tmp_path, "checkpoint_every": 2}
+    whole, alone = run(**here), run()
+    assert len(alone.history["loss"]) == alone.best_epoch + 2
+    forget_after(tmp_path, steps_in(tmp_path)[-2])
+    for result in (whole, run(**here)):
+        assert_close(result, alone)
+        assert result.best_epoch == alone.best_epoch
+        kernel = result.model.layers[0].kernel.get_value()
+        assert kernel.addressable_shards[0].data.shape == (4, 1)
+        assert_array_equal(kernel, layers[0].kernel[...])
 
 
 def test_noise_for_each_row_is_not_repeated_across_shards():

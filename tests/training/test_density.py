@@ -106,6 +106,16 @@ def test_batches_are_scaled_to_the_whole_data():
     assert q.model().scale == pytest.approx(counts.sum() ** -0.5, rel=0.05)
 
 
+def test_variational_reports_the_nll_of_a_row_without_the_prior():
+    def log_joint(mean, batch, scale):
+        return pj.Normal(5.0).log_prob(mean) + scale * pj.Normal(mean).log_prob(batch).sum()
+
+    objective, rows = pj.variational(log_joint), np.float32([0.5, 2.0, -1.0])
+    score = jax.jit(lambda q: objective(q, rows, key=KEY, context=pj.Context(dataset_size=30)))
+    nll = score(trainable(pj.Normal(1.0, 1e-6)))[1]["nll"]
+    assert_allclose(nll, -stats.norm.logpdf(rows, 1.0).mean(), rtol=1e-5)
+
+
 def test_a_joint_takes_a_pair_as_its_value():
     model, batch = trainable(pj.Joint((pj.Normal(), pj.Exponential()))), (MEAN, np.ones(2))
     loss, _ = pj.maximum_likelihood()(model, batch, key=KEY, context=CONTEXT)

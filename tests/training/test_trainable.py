@@ -166,6 +166,30 @@ def test_scales_can_be_trained_around_frozen_means():
     assert changed(model, result.model) == {f"log_scale/{name}" for name in model.log_scale}
 
 
+class Shifted(nnx.BatchNorm):
+    def __call__(self, x, train):
+        return super().__call__(x, use_running_average=not train) + 1
+
+
+class Told(nnx.Module):
+    """Passes the mode to each layer."""
+
+    def __init__(self, seed):
+        rngs = nnx.Rngs(seed)
+        self.first, self.second = nnx.BatchNorm(3, rngs=rngs), Shifted(3, rngs=rngs)
+        self.norm = nnx.BatchNorm(3, momentum=0.5, rngs=rngs)
+
+    def __call__(self, x, train=True):
+        return self.norm(self.second(self.first(x, not train), train), not train)
+
+
+@pytest.mark.parametrize("wrapper", mostly_slow(["plain", "bayesian"], ["plain"]))
+def test_frozen_layers_use_their_statistics_whatever_a_call_says(wrapper):
+    after = arrays(fit(WRAPPERS[wrapper](Told), "norm", epochs=1).model)
+    (mean,) = (x for name, x in after.items() if name.endswith("norm/mean"))
+    assert_allclose(mean, (X.mean(0) + 1) / 2, rtol=0.01)
+
+
 class LinenNet(linen.Module):
     @linen.compact
     def __call__(self, x, train):

@@ -12,6 +12,7 @@ from probjax.nn._bayesian.module import Bayesian
 from probjax.nn._network.adapters import LinenModel
 from probjax.nn._network.attributes import set_modes
 from probjax.nn._network.blueprint import leaves_of
+from probjax.nn._network.modes import with_running_averages
 from probjax.nn._network.select import aliases, as_predicate, items_of
 from probjax.nn._network.state import is_trainable, outermost, variables_of
 
@@ -154,11 +155,12 @@ def _kept_statistics(
 
     kept = set(filter(is_kept, statistics))
     still = _ancestors(kept) - _ancestors(set(statistics) - kept)
-    flags: list[_Flag] = [
-        (path, "use_running_average", True)
-        for path, module in modules.items()
-        if path in still and hasattr(module, "use_running_average")
-    ]
+    flags: list[_Flag] = []
+    for path, module in modules.items():
+        if path in still and hasattr(module, "use_running_average"):
+            flags.append((path, "use_running_average", True))
+        if path in still and isinstance(module, nnx.BatchNorm):
+            flags.append((path, "__class__", with_running_averages(type(module))))
     for prefix in linen:
         layers = frozenset(path[len(prefix) + 2 : -1] for path in kept if _is_under(path, prefix))
         flags.append((prefix, "_frozen_layers", layers))

@@ -1,6 +1,7 @@
 """Training mode for a model of which some layers are frozen."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Container
 from typing import Any
 
@@ -27,6 +28,18 @@ def start_training(model: nnx.Module) -> None:
     model.train()
     for module, name in frozen:
         setattr(module, name, True)
+
+
+class _RunningAverages(nnx.BatchNorm):
+    def __call__(self, x: Any, use_running_average: Any = None, **options: Any) -> Any:
+        return super().__call__(x, True, **options)
+
+
+@functools.cache
+def with_running_averages(kind: type[nnx.BatchNorm]) -> type:
+    """A subclass that stays in evaluation mode although a call passes it another."""
+    bases = (_RunningAverages,) if kind is nnx.BatchNorm else (kind, _RunningAverages)
+    return type(kind.__name__, bases, {})
 
 
 def running_averages_in(layers: Container[Any]) -> contextlib.AbstractContextManager[None]:
