@@ -1,7 +1,7 @@
 """Time of a step of `fit(trainable="head")`, in plain forward passes of the whole network.
 
-Target: at most 1.2. The two alternate, and the fastest of each counts. The step has a Bayesian
-head, and includes shuffling, batching and Adam.
+Target: at most 1.2. The two alternate, and the fastest of each counts. The step includes
+shuffling, batching and Adam. A Bayesian head adds the cost of its draws, its KL and its scales.
 """
 
 import time
@@ -54,7 +54,7 @@ CASES = {
 }
 
 
-def measure(build):
+def measure(build, is_bayesian):
     """The seconds of a forward pass and of a step."""
     rngs, rng = nnx.Rngs(0), np.random.default_rng(0)
     body, shape, features = build(rngs)
@@ -71,7 +71,8 @@ def measure(build):
         jax.block_until_ready([forward(state, batch) for batch in batches])
         marks.append(time.perf_counter())
 
-    model, objective = pj.nn.bayesianize(model, select="head"), pj.elbo(pj.likelihoods.categorical)
+    model = pj.nn.bayesianize(model, select="head") if is_bayesian else model
+    objective = pj.elbo(pj.likelihoods.categorical)
     options = {"key": jax.random.key(0), "epochs": EPOCHS, "batch_size": BATCH, "progress": False}
     pj.fit(model, objective, (x, y), trainable="head", callback=run_forward, **options)
     seconds = np.diff(marks) / STEPS
@@ -79,7 +80,10 @@ def measure(build):
 
 
 if __name__ == "__main__":
-    times = {name: measure(build) for name, build in CASES.items()}
-    rows = [[n, f"{1e3 * a:.1f}", f"{1e3 * b:.1f}", f"{b / a:.2f}"] for n, (a, b) in times.items()]
+    rows = []
+    for name, build in CASES.items():
+        times = [measure(build, is_bayesian) for is_bayesian in (False, True)]
+        ratios = (f"{step / forward:.2f}" for forward, step in times)
+        rows.append([name, f"{1000 * times[0][0]:.1f}", *ratios])
     print(hardware())
-    print_table(["Frozen body", "Forward pass, ms", "Step, ms", "Ratio"], rows)
+    print_table(["Frozen body", "Forward pass, ms", "Plain head", "Bayesian head"], rows)
