@@ -131,31 +131,39 @@ def test_patience_that_is_added_to_a_run_counts_from_there(tmp_path):
     assert scripted(curve, checkpoint_dir=tmp_path).model.steps[...] == 6
 
 
-OPTIONS = {
-    "averaged means": {},
-    "frozen, schedule free": {
-        "trainable": "layers/[14]",
-        "optimizer": optax.contrib.schedule_free_adamw(0.05),
-    },
+def network(seed=0):
+    rngs = nnx.Rngs(seed)
+    layers = [nnx.Linear(4, width, use_bias=False, rngs=rngs) for width in (4, 2)]
+    return nnx.Sequential(nnx.BatchNorm(4, use_bias=False, rngs=rngs), *layers)
+
+
+SCHEDULE_FREE = optax.contrib.schedule_free_adamw(0.05)
+CASES = {
+    "averaged means": lambda: (
+        pj.nn.bayesianize(network(), select="layers/1"),
+        {"trainable": "kernel"},
+    ),
+    "schedule free": lambda: (network(), {"optimizer": SCHEDULE_FREE}),
 }
 
 
 @pytest.mark.slow
 @pytest.mark.optimized
-@pytest.mark.parametrize("options", OPTIONS.values(), ids=OPTIONS)
-def test_the_best_model_is_that_of_a_shorter_run_across_a_resume_too(tmp_path, options):
+@pytest.mark.parametrize("case", CASES)
+def test_the_best_model_is_that_of_a_shorter_run_across_a_resume_too(tmp_path, case):
+    model, options = CASES[case]()
     # The better it learns, the worse it does on the opposite labels.
     options = options | {"data": (X[:64], Y[:64]), "validation_data": (X[:16], 1 - Y[:16])}
     saving = {"checkpoint_dir": tmp_path, "checkpoint_every": 3, "keep_checkpoints": 2}
     stopping = {"epochs": 20, "patience": 3} | saving | options
-    whole = common.fit(**stopping)
+    whole = common.fit(model, **stopping)
     assert whole.best_epoch == 1 + np.argmin(whole.history["val_nll"])
     assert steps_in(tmp_path)[0] > 4 * whole.best_epoch
     forget_after(tmp_path, steps_in(tmp_path)[0])
-    resumed = common.fit(**stopping)
-    loaded = pj.load(tmp_path, common.bayesian(1))
+    resumed = common.fit(model, **stopping)
+    loaded = pj.load(tmp_path, model)
     again = common.fit(loaded, **stopping)
-    shorter = common.fit(epochs=whole.best_epoch, **options)
+    shorter = common.fit(model, epochs=whole.best_epoch, **options)
     for result in (whole, resumed, again):
         assert (result.best_epoch, result.history) == (whole.best_epoch, whole.history)
         assert_array_equal(values(result.model), values(shorter.model))

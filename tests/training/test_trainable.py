@@ -1,5 +1,6 @@
 """`trainable=`: what it picks, and that all else stays as it is and costs nothing."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,6 +16,7 @@ from tests.marks import mostly_slow
 X = np.random.default_rng(0).normal(2.0, size=(16, 3)).astype(np.float32)
 Y = (X[:, 0] > X[:, 1]).astype(np.int32)
 KEY, SGD, OBJECTIVE = jax.random.key(0), optax.sgd(0.1), pj.elbo(pj.likelihoods.categorical)
+CONTEXT = pj.Context(dataset_size=len(X))
 
 
 class Net(nnx.Module):
@@ -54,6 +56,11 @@ def arrays(tree):
     return {"/".join(map(str, path)): np.asarray(variable[...]) for path, variable in flat}
 
 
+def ending_in(suffix, model):
+    (found,) = (x for name, x in arrays(model).items() if name.endswith(suffix))
+    return found
+
+
 def own(names):
     """Without the parts that a wrapper adds."""
     added = ("members", "loc", "log_scale", "point", "state")
@@ -70,6 +77,7 @@ def changed(before, after):
     return {name for name in a if a[name].tobytes() != b[name].tobytes()}
 
 
+@pytest.mark.every_jax
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 def test_selectors_use_the_names_of_the_plain_model(wrapper):
     model = WRAPPERS[wrapper](Net)
@@ -100,8 +108,11 @@ def test_submodules_and_variables_select_themselves():
     assert own(trained(model, [block, plain.norm.bias])) == {
         *("layers/1/bias", "layers/2/bias", "layers/2/kernel")
     }
-    with pytest.raises(ValueError, match=r"got a Linear that holds none.* by its name"):
-        trained(model, plain.head)
+    assert own(trained(pj.nn.bayesianize(plain, select="kernel"), plain.head)) == HEAD
+    twice = nnx.Sequential(nnx.clone(plain.head), nnx.clone(plain.head))
+    for copied in (pj.nn.Ensemble([plain, Net(1)]), twice):
+        with pytest.raises(ValueError, match=r"got a Linear that holds none.* by its name"):
+            trained(copied, plain.head)
     with pytest.raises(TypeError, match="fit: trainable must be a name, a submodule"):
         fit(model, 3)
 
@@ -118,7 +129,6 @@ def test_a_tied_weight_answers_to_each_of_its_names(wrapper):
 
 OPTIMIZERS = {
     "plain": optax.contrib.schedule_free_adamw(0.1, weight_decay=0.5),
-    "bayesian": optax.adamw(0.1, weight_decay=0.5),
     "both": optax.adamw(0.1, weight_decay=0.5),
 }
 
@@ -132,36 +142,30 @@ def test_frozen_arrays_keep_their_bits_and_have_no_optimizer_state(wrapper):
     assert {"lora" in path for path in paths if "body" in path} == {True}
 
 
-@pytest.mark.parametrize("wrapper", mostly_slow(["plain", "last layer"], ["plain"]))
-def test_a_head_trains_as_it_would_on_the_features_of_the_evaluating_body(wrapper):
+def test_a_head_trains_as_it_would_on_the_features_of_the_evaluating_body():
     plain = Net()
-    result = fit(WRAPPERS[wrapper](lambda _: plain), "head")
+    result = fit(plain, "head")
     plain.eval()
     features = nnx.jit(lambda net: net.norm(net.body(X)))(plain)
 
-    class Head(nnx.Module):
-        def __init__(self, _):
-            self.head = plain.head
-
-        def __call__(self, x):
-            return self.head(x)
-
     options = {"key": KEY, "epochs": 2, "optimizer": SGD, "progress": False}
-    expected = pj.fit(WRAPPERS[wrapper](Head), OBJECTIVE, (features, Y), **options)
+    expected = pj.fit(plain.head, OBJECTIVE, (features, Y), **options)
     assert_allclose(result.history["loss"], expected.history["loss"], rtol=1e-5)
     for name, x in arrays(expected.model).items():
-        assert_allclose(arrays(result.model)[name], x, rtol=1e-4, atol=1e-6)
+        assert_allclose(arrays(result.model.head)[name], x, rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.slow
 def test_a_later_fit_trains_what_was_frozen():
-    first = fit(WRAPPERS["last layer"](Net), "head").model
-    assert {"body/layers/1/mean", "body/layers/2/mean"} < own(changed(first, fit(first, ...).model))
+    first = fit(Net(), "head").model
+    assert {"body/layers/1/mean", "body/layers/2/mean"} < changed(first, fit(first, ...).model)
 
 
 @pytest.mark.slow
 def test_scales_can_be_trained_around_frozen_means():
-    model = WRAPPERS["bayesian"](Net)
+    rngs = nnx.Rngs(0)
+    layers = [nnx.Linear(3, width, use_bias=False, rngs=rngs) for width in (3, 2)]
+    model = pj.nn.bayesianize(nnx.Sequential(*layers))
     result = fit(model, list(model.log_scale.values()))
     assert changed(model, result.model) == {f"log_scale/{name}" for name in model.log_scale}
 
@@ -177,17 +181,21 @@ class Told(nnx.Module):
     def __init__(self, seed):
         rngs = nnx.Rngs(seed)
         self.first, self.second = nnx.BatchNorm(3, rngs=rngs), Shifted(3, rngs=rngs)
-        self.norm = nnx.BatchNorm(3, momentum=0.5, rngs=rngs)
+        self.head = nnx.BatchNorm(3, momentum=0.5, use_bias=False, rngs=rngs)
 
     def __call__(self, x, train=True):
-        return self.norm(self.second(self.first(x, not train), train), not train)
+        return self.head(self.second(self.first(x, not train), train), not train)
 
 
-@pytest.mark.parametrize("wrapper", mostly_slow(["plain", "bayesian"], ["plain"]))
+@pytest.mark.every_jax
+@pytest.mark.parametrize("wrapper", mostly_slow(["plain", "last layer"], ["plain"]))
 def test_frozen_layers_use_their_statistics_whatever_a_call_says(wrapper):
-    after = arrays(fit(WRAPPERS[wrapper](Told), "norm", epochs=1).model)
-    (mean,) = (x for name, x in after.items() if name.endswith("norm/mean"))
-    assert_allclose(mean, (X.mean(0) + 1) / 2, rtol=0.01)
+    result = fit(WRAPPERS[wrapper](Told), "head", epochs=1)
+    assert_allclose(ending_in("head/mean", result.model), (X.mean(0) + 1) / 2, rtol=0.01)
+
+
+def last_layer(model, params=None):
+    return pj.nn.bayesianize(model, params=params, select="head")
 
 
 class LinenNet(linen.Module):
@@ -198,16 +206,43 @@ class LinenNet(linen.Module):
         return linen.Dense(2, name="head")(linen.BatchNorm(not train, 1, 0.5, name="norm")(x))
 
 
-def test_frozen_linen_layers_use_their_statistics():
+@pytest.mark.every_jax
+@pytest.mark.parametrize("wrap", [pj.nn.as_nnx, pytest.param(last_layer, marks=pytest.mark.slow)])
+def test_frozen_linen_layers_use_their_statistics(wrap):
     variables = jax.jit(lambda: LinenNet().init(KEY, X, False))()
-    model = pj.nn.bayesianize(LinenNet(), params=variables, select="head")
+    model = wrap(LinenNet(), params=variables)
     result = fit(model, ["norm", "head"], epochs=1)
     assert {name.split("/")[-2] for name in changed(model, result.model)} == {"norm", "head"}
     # Statistics of the batch would have centred the input of the last normalization.
-    mean = result.model.mean_model().variables["batch_stats"]["norm"]["mean"]
-    assert_allclose(mean, X.mean(0) / 2, rtol=1e-4)
+    assert_allclose(ending_in("norm/mean", result.model), X.mean(0) / 2, rtol=1e-4)
 
 
+@pytest.mark.parametrize("wrap", [pj.nn.as_nnx, last_layer])
+def test_the_paths_of_a_function_may_start_with_params_or_not(wrap):
+    params = {"body": {"w": X[:3]}, "head": {"w": X[3:6]}}
+    model = wrap(lambda p, x: x @ p["body"]["w"] @ p["head"]["w"], params=params)
+    for selector in [
+        "head",
+        lambda path, _: path[0] == "head",
+        lambda path, _: path[0] != "body",
+        lambda path, _: path[1] != "body",
+    ]:
+        assert own(trained(model, selector)) == {"params/head/w"}
+
+
+def test_an_equinox_model_is_frozen_by_the_names_of_its_fields():
+    layers = eqx.nn.BatchNorm(3, "batch", mode="batch"), eqx.nn.Linear(3, 2, key=KEY)
+    model = eqx.nn.Sequential(layers)
+    result = fit(model, lambda path, _: path[:2] == ("layers", 1), epochs=1)
+    moved = changed(pj.nn.as_nnx(model), pj.nn.as_nnx(result.model))
+    assert moved == {"layers/1/weight", "layers/1/bias"}
+    evaluating = pj.nn.as_nnx(eqx.nn.inference_mode(model))
+    nll = jax.jit(lambda: OBJECTIVE(evaluating, (X, Y), key=KEY, context=CONTEXT)[1]["nll"])()
+    assert_allclose(result.history["nll"], nll, rtol=1e-5)
+    assert trained(model, layers[1]) == moved
+
+
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_frozen_arrays_are_arguments_that_are_neither_copied_nor_differentiated(monkeypatch):
     width, programs = 256, []
@@ -233,9 +268,9 @@ def test_frozen_arrays_are_arguments_that_are_neither_copied_nor_differentiated(
 
 @pytest.mark.slow
 @pytest.mark.optimized
-@pytest.mark.parametrize("optimizer", [SGD, optax.adam(0.1)], ids=["stateless", "adam"])
-def test_a_run_resumes_with_the_same_trainable_only(tmp_path, optimizer):
-    model, options = Net(), {"optimizer": optimizer, "checkpoint_dir": tmp_path}
+def test_a_run_resumes_with_the_same_trainable_only(tmp_path):
+    model, optimizer = Net(), optax.sgd(0.1, momentum=0.9)
+    options = {"optimizer": optimizer, "checkpoint_dir": tmp_path}
     fit(model, "head", **options)
     resumed = fit(model, model.head, epochs=3, **options)
     assert not changed(resumed.model, fit(model, "head", epochs=3, optimizer=optimizer).model)

@@ -2,9 +2,10 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
+import jax
 from flax import nnx
 
 from probjax.nn._bayesian.ensemble import Ensemble
@@ -125,11 +126,12 @@ def _picked(
     test, advice = as_predicate(item, subject), ""
     if isinstance(item, nnx.Module | nnx.Variable):
         picked = [path for own in parameters for path in own.holders if test(path, stored[path])]
+        picked = picked or [path for own in _copies(item, parameters) for path in own.holders]
         item = f"a {type(item).__name__} that holds none"
-        advice = ". bayesianize, Ensemble and fit make copies, so give a part of those by its name"
+        advice = ". Give a part of a model that has been copied, as by Ensemble, by its name"
     else:
-        matching = (own for own in parameters if any(test(n, own.variable) for n in own.names))
-        picked, item = [path for own in matching for path in own.holders], repr(item)
+        picked = [path for own in _matching(test, parameters) for path in own.holders]
+        item = repr(item)
     if not picked:
         names = ["/".join(map(str, own.names[0])) for own in parameters]
         raise ValueError(
@@ -137,6 +139,29 @@ def _picked(
             f"got {item}{advice}"
         )
     return picked
+
+
+def _copies(part: Any, parameters: list[_Own]) -> list[_Own]:
+    """Those that hold the very arrays of ``part``, as after ``bayesianize``, if that is certain."""
+    variables = [part] if isinstance(part, nnx.Variable) else variables_of(part).values()
+    arrays = sorted(map(id, jax.tree.leaves(list(filter(is_trainable, variables)))))
+    found = [own for own in parameters if set(map(id, jax.tree.leaves(own.variable))) & set(arrays)]
+    return found if sorted(map(id, jax.tree.leaves([p.variable for p in found]))) == arrays else []
+
+
+def _matching(test: Callable[[_Path, Any], bool], parameters: list[_Own]) -> list[_Own]:
+    """Those that pass ``test`` under any of their names.
+
+    The wrapper of a Linen module or a function puts ``"params"`` in front of each. A test that then
+    tells none of them apart was written for the user's own tree.
+    """
+
+    def passing(start: int) -> list[_Own]:
+        return [p for p in parameters if any(test(name[start:], p.variable) for name in p.names)]
+
+    found = passing(0)
+    is_wrapped = all(own.names[0][:-1][:1] == ("params",) for own in parameters)
+    return (passing(1) or found) if is_wrapped and len(found) in (0, len(parameters)) else found
 
 
 def _kept_statistics(
