@@ -96,7 +96,7 @@ def main(folder, terminate):
         return 0 * model.loc["layers/0/kernel"][...].sum(), {"row": rows, "square": rows**2}
 
     counted = fit(data=np.arange(75.0)[PARTS[index]], objective=count, mesh=mesh, epochs=1)
-    shared = fit(mesh=mesh, validation_data=own)
+    shared = fit(mesh=mesh, validation_data=own, patience=3)
     p = pj.predict(shared.model, X, pj.likelihoods.categorical, key=jax.random.key(0), mesh=mesh)
     relabelled = pj.data.Loader((own[0], own[1] ^ (np.arange(len(own[1])) == 20 * index - 1)), 8)
     altered = alter_a_checksum(folder / "model", folder / "altered")

@@ -64,7 +64,7 @@ def test_two_processes_stop_together_resume_and_match_one(tmp_path):
         assert_array_equal(values(pj.load(tmp_path / folder, bayesian())), first["resumed"])
     assert_allclose(first["counted"], [75, rows.mean(), (rows**2).mean()], rtol=1e-6)
 
-    alone = fit(validation_data=(X, Y))
+    alone = fit(validation_data=(X, Y), patience=3)
     p = pj.predict(alone.model, X, pj.likelihoods.categorical, key=jax.random.key(0))
     assert_allclose(first["shared"], values(alone.model), atol=2e-5)
     assert_allclose(first["val_weight_kl"], alone.history["val_weight_kl"], rtol=1e-5)

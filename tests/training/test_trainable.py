@@ -95,6 +95,12 @@ def test_selectors_use_the_names_of_the_plain_model(wrapper):
             trained(model, typo)
 
 
+def test_a_wrapper_does_not_hide_the_first_step_of_a_path():
+    model = pj.nn.weight_noise(pj.nn.weight_noise(Net(), 0.1), 0.1)
+    names = trained(model, lambda path, _: path[0] != "body")
+    assert names == {f"module/module/{name}" for name in HEAD | NORM}
+
+
 def test_a_random_weight_is_trained_with_its_scale():
     model = WRAPPERS["last layer"](Net)
     expected = {"loc/head/bias", "log_scale/head/bias", "point/norm/bias"}

@@ -152,16 +152,20 @@ def _copies(part: Any, parameters: list[_Own]) -> list[_Own]:
 def _matching(test: Callable[[_Path, Any], bool], parameters: list[_Own]) -> list[_Own]:
     """Those that pass ``test`` under any of their names.
 
-    The wrapper of a Linen module or a function puts ``"params"`` in front of each. A test that then
-    tells none of them apart was written for the user's own tree.
+    Some wrappers put a step in front of each, as ``select`` sees too. A test that then tells none
+    of them apart was written for the model inside.
     """
 
     def passing(start: int) -> list[_Own]:
         return [p for p in parameters if any(test(name[start:], p.variable) for name in p.names)]
 
-    found = passing(0)
-    is_wrapped = all(own.names[0][:-1][:1] == ("params",) for own in parameters)
-    return (passing(1) or found) if is_wrapped and len(found) in (0, len(parameters)) else found
+    start, found = 0, passing(0)
+    while len(found) in (0, len(parameters)):
+        if {own.names[0][start:-1][:1] for own in parameters} not in ({("params",)}, {("module",)}):
+            break
+        start += 1
+        found = passing(start) or found
+    return found
 
 
 def _kept_statistics(

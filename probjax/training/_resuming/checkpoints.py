@@ -95,7 +95,8 @@ class Checkpoints:
             if item in items
         ]
         of_rest = run.difference(saved, reached, is_finished)
-        of_rest = of_rest or (stopping and stopping.difference(saved.get("early_stopping")))
+        if stopping and not of_rest:
+            of_rest = stopping.difference(saved.get("early_stopping"))
         difference = of_batches or run.other_frozen(saved) or of_priors or of_rest
         if difference and not allow_changes:
             raise self._another_run(difference)
