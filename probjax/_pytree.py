@@ -24,6 +24,7 @@ class Field:
     init: bool = True
     static: bool = False
     read: str | None = None  # A method that gives the attribute, in place of the stored value.
+    alias: str | None = None  # The argument's name, if it is not that of the attribute.
     constraint: Any = None  # Set on the parameters of distributions.
 
 
@@ -71,6 +72,11 @@ class Pytree:
         """The fields that are not static, by name."""
         return {name: vars(self)[name] for name, f in self._fields.items() if not f.static}
 
+    @classmethod
+    def _argument(cls, name: str) -> str:
+        """What the caller of ``__init__`` knows a field as."""
+        return cls._fields[name].alias or name
+
     def _set(self, **values: Any) -> None:
         vars(self).update(values)
 
@@ -90,7 +96,7 @@ class Pytree:
 
     def __repr__(self) -> str:
         shown = (
-            f"{name}={describe(value)}"
+            f"{self._argument(name)}={describe(value)}"
             for name, f in self._fields.items()
             if f.init and (value := vars(self)[name]) is not None
         )
@@ -117,7 +123,7 @@ def _reader(method: str) -> property:
 
 def _make_init(cls: type[Pytree]) -> Callable[..., None]:
     kinds = {False: inspect.Parameter.POSITIONAL_OR_KEYWORD, True: inspect.Parameter.KEYWORD_ONLY}
-    arguments = [(name, f) for name, f in cls._fields.items() if f.init]
+    arguments = [(cls._argument(name), f) for name, f in cls._fields.items() if f.init]
     arguments.sort(key=lambda item: (item[1].kw_only, item[1].kw_only and item[1].static))
     signature = inspect.Signature(
         [inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)]
@@ -129,7 +135,7 @@ def _make_init(cls: type[Pytree]) -> Callable[..., None]:
             given = signature.bind(self, *args, **kwargs).arguments
         except TypeError as error:
             raise TypeError(f"{cls.__name__}{inspect.signature(cls)}: {error}") from None
-        self._set(**{name: given.get(name, f.default) for name, f in cls._fields.items()})
+        self._set(**{n: given.get(f.alias or n, f.default) for n, f in cls._fields.items()})
         self.__post_init__()
 
     __init__.__signature__ = signature  # type: ignore[attr-defined]

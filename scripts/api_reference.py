@@ -105,7 +105,9 @@ class Reference:
         if kind == "class" and not is_result and typing.Protocol not in cls.__bases__:
             name += self.signature(constructor, bound=True).partition(" -> ")[0]
         fields = cls._fields if issubclass(cls, pj.Distribution) else {}
-        facts = [f"``{n}`` must be {f.constraint}." for n, f in fields.items() if f.constraint]
+        facts = [
+            f"``{f.alias or n}`` must be {f.constraint}." for n, f in fields.items() if f.constraint
+        ]
         if is_result and "Attributes:" not in cls.__doc__:
             attributes = [f"``{n}``" for n in inspect.get_annotations(cls) if not n.startswith("_")]
             facts += [f"Has {', '.join(attributes)}."] * bool(attributes)

@@ -23,7 +23,8 @@ RESULTS = {
 HOOKS = {
     "Distribution": (
         "_sample _sample_and_log_prob _log_prob _cdf _log_cdf _sf _log_sf _icdf _isf _mean "
-        "_variance _stddev _covariance _mode _entropy _enumerate_support _further_constraints"
+        "_variance _stddev _covariance _skewness _kurtosis _mode _entropy _enumerate_support "
+        "_further_constraints"
     ),
     "ExponentialFamily": "_natural_params _log_normalizer _mean_carrier_measure",
     "Bijector": (

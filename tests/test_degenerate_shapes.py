@@ -32,13 +32,14 @@ def shapes_of(f, *args):
 
 RELAXED = {"RelaxedBernoulli", "RelaxedOneHotCategorical"}
 MIXTURES = {"Mixture", "MixtureSameFamily", "ZeroInflated"}
-NO_MOMENTS = {"Censored", "TransformedDistribution", "Truncated", *RELAXED}
+NO_MOMENTS = {"RelaxedOneHotCategorical"}
+NO_MODE = {"Censored", "TransformedDistribution", "Truncated", *RELAXED, *MIXTURES}
 # The examples that have no formula for a method. Every other one must answer.
 WITHOUT = {
     "mean": NO_MOMENTS,
     "variance": NO_MOMENTS,
-    "entropy": NO_MOMENTS | MIXTURES,
-    "mode": NO_MOMENTS | MIXTURES | {"DirichletMultinomial", "Multinomial"},
+    "entropy": NO_MOMENTS | {"Mixture", "MixtureSameFamily"},
+    "mode": NO_MODE | {"DirichletMultinomial", "Multinomial"},
     "kl": {
         *RELAXED,
         *MIXTURES,

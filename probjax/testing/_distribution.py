@@ -112,7 +112,7 @@ def _check_shapes(d: Distribution, key: Array) -> None:
 
 def _check_construction(d: Distribution) -> None:
     """Builds ``d`` again from its fields, if its constructor takes them."""
-    fields = {name: vars(d)[name] for name, f in d._fields.items() if f.init}
+    fields = {d._argument(name): vars(d)[name] for name, f in d._fields.items() if f.init}
     try:
         inspect.signature(type(d)).bind(**fields)
     except TypeError:
@@ -125,7 +125,7 @@ def _check_construction(d: Distribution) -> None:
     assert_that(
         signature(type(d)(**fields)) == signature(d), "an equal copy must need no new trace"
     )
-    for name in d.arg_constraints:
+    for name in map(d._argument, d.arg_constraints):
 
         def build(value: Any, name: str = name) -> Distribution:
             return type(d)(**fields | {name: value})

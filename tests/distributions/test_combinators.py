@@ -317,7 +317,7 @@ def test_joint_does_not_repeat_a_variable_for_each_of_another():
         (lambda: pj.TransformedDistribution(pj.Poisson(1.0), Exp()), ValueError, "continuous"),
         (lambda: pj.TransformedDistribution(pj.Normal(), jnp.exp), TypeError, "probjax bijector"),
         (
-            lambda: pj.TransformedDistribution(pj.Normal(), Exp()).mean(),
+            lambda: pj.TransformedDistribution(pj.Normal(), Exp()).mode(),
             NotImplementedError,
             "affine",
         ),

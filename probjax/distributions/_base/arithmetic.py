@@ -162,6 +162,20 @@ def relative_entropy(p: Array, log_p: Array, q: Array, log_q: Array) -> Array:
     return jnp.where(never_q & ~never_p, jnp.inf, share)
 
 
+def moment_beyond(order: int, tail_index: Array, formula: Callable[[Array], Array]) -> Array:
+    """A standardized moment, ``formula(tail_index)``, if a tail like ``x^-tail_index`` has one.
+
+    If not it is infinite, or NaN where the variance is infinite too.
+    """
+    value = formula(jnp.where(tail_index > order, tail_index, order + 1))
+    return jnp.where(tail_index > order, value, jnp.where(tail_index > 2, jnp.inf, jnp.nan))
+
+
+def per_variance(x: Array | float, variance: Array, power: float = 1) -> Array:
+    """``x / variance^power``. A point mass has no standardized moments, and gets NaN."""
+    return jnp.where(variance > 0, x / jnp.where(variance > 0, variance, 1) ** power, jnp.nan)
+
+
 def where_needed(mask: Array, costly: Callable[[], Array], usual: Array) -> Array:
     """``where(mask, costly(), usual)``, which does not run ``costly`` if nothing needs it."""
     usual = jnp.broadcast_to(usual, jnp.broadcast_shapes(mask.shape, usual.shape))

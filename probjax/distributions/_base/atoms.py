@@ -2,6 +2,7 @@
 
 import functools
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -22,3 +23,14 @@ def is_atom(support: Constraint, x: Array) -> Array:
     """Whether ``log_prob(x)`` is a log-mass under a distribution with this support."""
     atoms = support.atoms if isinstance(support, IntervalWithAtoms) else ()
     return functools.reduce(jnp.logical_or, [x == a for a in atoms], jnp.array(support.is_discrete))
+
+
+def just_below(x: Array, support: Constraint) -> Array:
+    """The open lower bound that takes in the mass at ``x``, and nothing before it."""
+    if support.is_discrete:
+        return jnp.ceil(x) - 1
+    if not isinstance(support, IntervalWithAtoms):
+        return x
+    fixed = jax.lax.stop_gradient(x)
+    step = jnp.maximum(fixed - jnp.nextafter(fixed, -jnp.inf), jnp.finfo(x.dtype).tiny)
+    return x - jnp.where(jnp.isfinite(x), step, 0)

@@ -43,6 +43,7 @@ def param(
     default: Any = REQUIRED,
     kw_only: bool = False,
     read: str | None = None,
+    alias: str | None = None,
 ) -> Any:
     """Declares a parameter of a family, and the set it must lie in.
 
@@ -52,11 +53,13 @@ def param(
         kw_only: Whether it must be passed by keyword.
         read: The name of a method that gives the attribute, for a parameter that can be derived
             from another. ``vars(d)`` then has what was passed.
+        alias: The name of the constructor's argument, where the attribute cannot have it because
+            a method does, such as ``"mean"``.
 
     Returns:
         A field, to assign to an attribute annotated with ``Param``.
     """
-    return Field(default, kw_only, read=read, constraint=constraint)
+    return Field(default, kw_only, read=read, alias=alias, constraint=constraint)
 
 
 def common_batch_shape(shapes: list[Shape] | dict[str, Shape], family: str) -> Shape:
@@ -85,7 +88,7 @@ class Batched(Pytree):
         self._check_one_of(self._forms)
         family = type(self).__name__
         self._set(validate_args=resolve_validate_args(self.validate_args, family))
-        subjects = {name: f"{family}: {name}" for name in self.arg_constraints}
+        subjects = {name: f"{family}: {self._argument(name)}" for name in self.arg_constraints}
         values = {n: as_array(vars(self)[n], subjects[n], may_overflow=True) for n in subjects}
         reals = (values[name] for name, c in self.arg_constraints.items() if not c.is_discrete)
         dtype = jnp.result_type(*reals, float)
@@ -115,11 +118,11 @@ class Batched(Pytree):
         return {}
 
     def _broadcast_params(self) -> None:
-        shapes = self._param_batch_shapes()
+        shapes = {self._argument(name): shape for name, shape in self._param_batch_shapes().items()}
         batch_shape = common_batch_shape(shapes, type(self).__name__)
         if self.validate_args is not False:  # Before broadcasting, which `jit` would trace.
             for name, constraint in self._further_constraints().items():
-                subject = f"{type(self).__name__}: {name}"
+                subject = f"{type(self).__name__}: {self._argument(name)}"
                 require(constraint, vars(self)[name], subject, report=bool(self.validate_args))
         for name, constraint in self.arg_constraints.items():
             self._set(**vars(broadcast_param(self, name, batch_shape, constraint.event_dim)))

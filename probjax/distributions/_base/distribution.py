@@ -1,6 +1,7 @@
 """The base class: owns the public methods, so that a family holds only its mathematics."""
 
 import functools
+import math
 from collections.abc import Callable, Container, Sequence
 from typing import Any, ClassVar, Self, TypeVar, cast
 
@@ -25,10 +26,12 @@ from probjax._pairing import pair_leaves, paired_shape
 from probjax._pytree import static
 from probjax._sharing import jit_shared, unrepeat
 from probjax.constraints import Constraint, IntervalSet, unit_interval
-from probjax.distributions._base.atoms import IntervalWithAtoms
+from probjax.distributions._base import quadrature
+from probjax.distributions._base.atoms import IntervalWithAtoms, just_below
 from probjax.distributions._base.batched import Batched
 from probjax.distributions._base.bisection import first_nonnegative
 from probjax.distributions._base.members import per_member
+from probjax.distributions._base.quadrature import Bound, Integrand, Integrator
 from probjax.distributions._base.rounding import to_support, widen_within
 from probjax.distributions._base.validation import nan_unless_valid, require
 
@@ -58,8 +61,8 @@ class Distribution(Batched):
 
     A family declares its parameters with ``param``, sets ``support``, and defines the hooks it has
     formulas for: ``_sample``, ``_log_prob``, ``_log_cdf``, ``_log_sf``, ``_icdf``, ``_isf``,
-    ``_mean``, ``_variance``, ``_mode``, ``_entropy`` and ``_covariance``. Hooks see float32 or
-    wider, and only values inside the support.
+    ``_mean``, ``_variance``, ``_skewness``, ``_kurtosis``, ``_mode``, ``_entropy`` and
+    ``_covariance``. Hooks see float32 or wider, and only values inside the support.
     """
 
     # Set on predictions, whose values are one target for each row: there, a stray trailing axis of
@@ -167,6 +170,69 @@ class Distribution(Batched):
         """The covariance, shaped ``batch_shape + event_shape + event_shape``."""
         return self._statistic("covariance", self.event_shape * 2)
 
+    def skewness(self) -> Array:
+        """The third standardized moment of a univariate distribution, shaped ``batch_shape``."""
+        self._range("skewness")
+        return self._statistic("skewness", ())
+
+    def kurtosis(self) -> Array:
+        """The excess kurtosis of a univariate distribution: 0 for a normal, as in SciPy."""
+        self._range("kurtosis")
+        return self._statistic("kurtosis", ())
+
+    def median(self) -> Array:
+        """The median of a univariate distribution, ``icdf(0.5)``, shaped ``batch_shape``."""
+        self._range("median")
+        return self._quantile(jnp.asarray(0.5), "icdf")
+
+    def interval(self, level: Values = 0.9) -> tuple[Array, Array]:
+        """Equal-tailed (central) interval of a univariate distribution.
+
+        Args:
+            level: The probability inside, from 0 to 1. An interval of counts may hold more.
+
+        Returns:
+            The quantiles with ``(1 - level) / 2`` below and above.
+        """
+        self._range("interval")
+        given = self._value(level, unit_interval, "level")
+        if self.validate_args is not False:
+            require(unit_interval, given, f"{type(self).__name__}: level")
+        # A Python float knows its distance from 1 better than float32 does.
+        tail = jnp.asarray(1 - (level if isinstance(level, float) else given)) / 2
+        tail = jnp.where(given < 0, jnp.nan, tail)
+        return self._quantile(tail, "icdf"), self._quantile(tail, "isf")
+
+    def expect(self, f: Integrand, low: Values | None = None, high: Values | None = None) -> Array:
+        """Expectation ``E[f(X)]`` under a univariate distribution, by quadrature or summation.
+
+        It is differentiable, also in what ``f`` closes over. Under a density ``f`` must be smooth:
+        put a jump or a kink at a bound.
+
+        Args:
+            f: Takes floats shaped ``batch_shape``. The shape of its result must end in that.
+            low, high: If given, values outside ``[low, high]`` add nothing.
+
+        Returns:
+            The mean of ``f``: an infinity if it diverges, and NaN if it does so in both directions.
+        """
+        self._range("expect")
+        if not callable(f):
+            raise TypeError(f"{type(self).__name__}.expect: f must be a function, got {f!r}")
+        shape, dtype = self.batch_shape, wide_dtype(self._float_dtype)
+
+        def integrand(x: Array) -> Array:
+            value = as_array(f(x), f"{type(self).__name__}.expect: the result of f")
+            if value.ndim and value.shape[max(value.ndim - len(shape), 0) :] != shape:
+                raise ValueError(
+                    f"{type(self).__name__}.expect: the result of f must end in batch shape "
+                    f"{shape}, got {value.shape}"
+                )
+            return jnp.broadcast_to(value, value.shape or shape).astype(dtype)
+
+        integrate, ok = self._checked_integrator(self._bound(low, "low"), self._bound(high, "high"))
+        return nan_unless_valid(integrate(integrand), ok).astype(self._float_dtype)
+
     def mode(self) -> Array:
         """A most likely value, of the type of samples."""
         return self._check_counts(self._statistic("mode", self.event_shape), "the mode")
@@ -243,11 +309,35 @@ class Distribution(Batched):
             excess, p, first_nonnegative, lambda slope, y: y / slope(jnp.ones_like(y))
         )
 
+    def _at_shares(self, below: Array, above: Array) -> Array:
+        """The quantile between two shares that sum to 1, from the smaller, which is exact."""
+        p = jnp.minimum(below, above)
+        return jnp.where(below < above, self.icdf(p), self.isf(p))
+
+    def _integrator(self, low: Bound, high: Bound) -> Integrator:
+        """What maps a function ``f`` to ``E[f(X); low < X <= high]``."""
+        return quadrature.over_interval(self, low, high)
+
+    def _expectations(self, quantity: str) -> Integrator:
+        """``_integrator`` over all values, for a ``quantity`` that has no closed form."""
+        try:
+            self._range(quantity)
+            return self._integrator(-math.inf, math.inf)
+        except NotImplementedError as error:
+            raise self._no_formula(quantity) from error
+
     def _mean(self) -> Array:
-        raise self._no_formula("mean")
+        return self._expectations("mean")(lambda x: x)
 
     def _variance(self) -> Array:
-        raise self._no_formula("variance")
+        return quadrature.variance(self._expectations("variance"))
+
+    def _skewness(self) -> Array | float:
+        return quadrature.standardized_moment(self._expectations("skewness"), 3)
+
+    def _kurtosis(self) -> Array | float:
+        """Less 3."""
+        return quadrature.standardized_moment(self._expectations("kurtosis"), 4) - 3
 
     def _stddev(self) -> Array:
         return jnp.sqrt(self._variance())
@@ -261,7 +351,7 @@ class Distribution(Batched):
         raise self._no_formula("mode")
 
     def _entropy(self) -> Array:
-        raise self._no_formula("entropy")
+        return -self._expectations("entropy")(self.log_prob)
 
     def _perplexity(self) -> Array:
         return jnp.exp(self._entropy())
@@ -341,6 +431,17 @@ class Distribution(Batched):
         if self._strict:
             require(constraint, x, subject, report=True)
         return x
+
+    def _bound(self, value: Values | None, name: str) -> Array | None:
+        if value is None:
+            return None
+        bound = self._replace(validate_args=False)._value(value, unit_interval, name)
+        if jnp.broadcast_shapes(bound.shape, self.batch_shape) != self.batch_shape:
+            raise ValueError(
+                f"{type(self).__name__}: {name} must broadcast to batch shape {self.batch_shape}, "
+                f"got {bound.shape}. Call broadcast_to first"
+            )
+        return bound
 
     def _fill_ignored(self, x: Array) -> Array:
         """``x`` with a member of the support in place of the entries that a mask leaves out."""
@@ -428,6 +529,21 @@ class Distribution(Batched):
         x = jnp.where(p == 0, at_zero, jnp.where(p == 1, at_one, x))
         x = nan_unless_valid(nan_unless_valid(x, unit_interval.check(p)), ok)
         return x if support.is_discrete else x.astype(dtype)  # bfloat16 cannot count past 256.
+
+    @_compiled()
+    def _checked_integrator(
+        self, low: Array | None, high: Array | None
+    ) -> tuple[Integrator, Array | None]:
+        """``_integrator`` over ``[low, high]``, and the members for which it is valid."""
+        d, ok = self._prepare()
+        if low is None and high is None:
+            return d._integrator(-math.inf, math.inf), ok
+        low, high = (
+            jnp.broadcast_to(end if bound is None else bound, d.batch_shape).astype(d._float_dtype)
+            for bound, end in ((low, -math.inf), (high, math.inf))
+        )
+        are_numbers = ~jnp.isnan(low) & ~jnp.isnan(high)
+        return d._integrator(just_below(low, d.support), high), are_numbers & (ok is None or ok)
 
     @_compiled("name", "own_shape")
     def _statistic(self, name: str, own_shape: Shape) -> Array:

@@ -1,9 +1,11 @@
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from probjax._pytree import alias
 from probjax.constraints import IntervalSet
-from probjax.distributions._base import IntervalWithAtoms, Shape, is_atom
+from probjax.distributions._base import IntervalWithAtoms, Shape, is_atom, quadrature
+from probjax.distributions._base.quadrature import Bound, Integrator
 from probjax.distributions._combinators.restricted import Bounded
 
 
@@ -59,6 +61,16 @@ class Censored(Bounded):
         inside = self.base.log_prob(x)
         log_prob = jnp.where(at_low, self.base.log_cdf(low), jnp.where(at_high, beyond, inside))
         return jnp.where(at_low & at_high, 0, log_prob)
+
+    def _integrator(self, low: Bound, high: Bound) -> Integrator:
+        first, last = self._bounds
+        ends = jnp.stack([first, last])
+        masses = jnp.stack([self.base.cdf(first), self.base.sf(last)])
+        masses = jnp.where((low < ends) & (ends <= high), masses, 0)
+        stand_in = jax.lax.stop_gradient(self.support.feasible_like(ends))
+        atoms = quadrature.at_points(jnp.where(masses > 0, ends, stand_in), masses)
+        between = self.base._integrator(*quadrature.overlap(low, high, first, last))
+        return quadrature.combine([atoms, between])
 
     def _icdf(self, p: Array) -> Array:
         return self._clip(self.base.icdf(p))

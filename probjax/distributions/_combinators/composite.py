@@ -106,7 +106,10 @@ class Forwarding(Distribution):
     _variance = alias("base.variance")
     _stddev = alias("base.stddev")
     _covariance = alias("base.covariance")
+    _skewness = alias("base.skewness")
+    _kurtosis = alias("base.kurtosis")
     _mode = alias("base.mode")
+    _integrator = alias("base._integrator")
 
     def _combine(self, log_probs: Array) -> Array:
         raise NotImplementedError

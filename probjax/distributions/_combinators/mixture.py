@@ -8,7 +8,8 @@ from jax import Array
 
 from probjax._pytree import alias
 from probjax.constraints import Constraint, IntervalSet, independent, unwrap_independent
-from probjax.distributions._base import Distribution, IntervalWithAtoms, Shape, is_atom
+from probjax.distributions._base import Distribution, IntervalWithAtoms, Shape, is_atom, quadrature
+from probjax.distributions._base.quadrature import Bound, Integrator
 from probjax.distributions._combinators.composite import Collection, check_array_valued
 from probjax.distributions._combinators.mixture_base import MixtureBase
 from probjax.distributions._discrete.categorical import Categorical
@@ -48,6 +49,10 @@ class ListedMixture(MixtureBase):
 
     def _each_is_atom(self, x: Array) -> Array:
         return jnp.stack(jnp.broadcast_arrays(*(is_atom(m.support, x) for m in self._members)), -1)
+
+    def _integrator(self, low: Bound, high: Bound) -> Integrator:
+        parts = [member._integrator(low, high) for member in self._members]
+        return quadrature.combine(parts, jnp.unstack(self._choice.probs, axis=-1))
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         choice_key, *keys = jax.random.split(key, 1 + len(self._members))

@@ -96,6 +96,12 @@ class MixtureBase(Distribution):
         diverges = self._average(within, len(self.event_shape)) == jnp.inf
         return jnp.where(diverges, jnp.inf, total)
 
+    def _entropy(self) -> Array:
+        # The nodes of a wide component would miss the peak that a narrow one adds to the density.
+        if self.support.is_discrete:
+            return super()._entropy()
+        raise self._no_formula("entropy")
+
     def _covariance(self) -> Array:
         if not self.event_shape:
             return self._variance()

@@ -2,14 +2,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from probjax._pairing import pair_leaves
 from probjax._pytree import alias
 from probjax._sharing import broadcast_shared, original
 from probjax.constraints import Constraint, IntervalSet, independent, unwrap_independent
-from probjax.distributions._base import Distribution, IntervalWithAtoms, Shape, is_atom
+from probjax.distributions._base import (
+    Distribution,
+    IntervalWithAtoms,
+    Shape,
+    is_atom,
+    safe_multiply,
+)
 from probjax.distributions._base.batched import common_batch_shape
 from probjax.distributions._base.labels import is_reused
+from probjax.distributions._base.quadrature import Bound, Integrand, Integrator, is_whole_line
 from probjax.distributions._combinators.composite import check_array_valued
 from probjax.distributions._combinators.mixture_base import MixtureBase
 from probjax.distributions._discrete.categorical import Categorical
@@ -111,6 +119,11 @@ class MixtureSameFamily(MixtureBase):
     def _each_is_atom(self, x: Array) -> Array:
         return is_atom(self.components.support, x[..., None])
 
+    def _integrator(self, low: Bound, high: Bound) -> Integrator:
+        if not is_whole_line(low, high):
+            low, high = jnp.expand_dims(low, -1), jnp.expand_dims(high, -1)
+        return Partial(_over_components, self.components._integrator(low, high), self.mixing.probs)
+
     def _sample(self, key: Array, shape: Shape) -> Array:
         choice_key, value_key = jax.random.split(key)
         shape, axis = self._sample_shape(shape), len(self.batch_shape)
@@ -127,6 +140,10 @@ class MixtureSameFamily(MixtureBase):
         if all(leaf.shape == self.components.batch_shape + self.event_shape for leaf in leaves):
             return jax.tree.map(lambda leaf: pick(leaf, axis), self.components).sample(value_key)
         return pick(self.components.sample(value_key, shape), len(shape) + axis)
+
+
+def _over_components(integrate: Integrator, probs: Array, f: Integrand) -> Array:
+    return safe_multiply(probs, integrate(jax.vmap(f, -1, -1))).sum(-1)
 
 
 def _last_axis_first(parameter: Array, rank: int) -> Array:

@@ -82,15 +82,19 @@ class Renormalized(BothTails):
             return super()._invert_tail(p, upper=upper)
         p = jnp.broadcast_to(p, jnp.broadcast_shapes(p.shape, self.batch_shape))
         # The smaller of the two probabilities is the one that is known exactly.
-        lower, log_q = (p <= 0.5) != upper, jnp.log(jnp.where(p <= 0.5, p, 1 - p))
+        return self._at_tail(jnp.where(p <= 0.5, p, 1 - p), (p <= 0.5) != upper)
+
+    def _at_tail(self, q: Array, lower: Array) -> Array:
+        """The value whose lower or upper tail is ``q``, which has the batch axes."""
+        log_q = jnp.log(q)
 
         def excess(x: Array) -> Array:
             return jnp.where(lower, 1, -1) * (self._log_tail(x, lower) - log_q)
 
         def solve(f: Callable[[Array], Array], _: Array) -> Array:
-            return to_support(self._solve(f, log_q, lower), self.support, p.dtype)
+            return to_support(self._solve(f, log_q, lower), self.support, q.dtype)
 
-        return jax.lax.custom_root(excess, p, solve, lambda slope, y: y / slope(jnp.ones_like(y)))
+        return jax.lax.custom_root(excess, q, solve, lambda slope, y: y / slope(jnp.ones_like(y)))
 
     def _solve(self, excess: Callable[[Array], Array], log_q: Array, lower: Array) -> Array:
         """The root of the increasing ``excess``, where the lower or upper tail is ``q``."""

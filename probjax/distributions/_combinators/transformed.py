@@ -2,12 +2,13 @@ import functools
 import itertools
 import math
 from collections.abc import Container, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 
 from probjax._checks import check_rank, drop_last_axes, is_traced
 from probjax._pairing import pair_leaves
@@ -23,6 +24,7 @@ from probjax.bijectors import (
 )
 from probjax.constraints import Constraint, IntervalSet, JoinedSet, real, unwrap_independent
 from probjax.distributions._base import Distribution, IntervalWithAtoms, Shape
+from probjax.distributions._base.quadrature import Bound, Integrand, Integrator, is_whole_line
 from probjax.distributions._base.rounding import to_support
 from probjax.distributions._combinators.composite import check_array_valued
 from probjax.distributions._combinators.independent import Independent
@@ -32,8 +34,9 @@ class TransformedDistribution(Distribution):
     """Transformed distribution, as in a normalizing flow: ``bijector(x)`` for ``x`` from ``base``.
 
     ``base`` must be continuous. A list of bijectors is applied left to right. Batch axes of
-    ``base`` become event axes where the bijector needs more of those. Moments, mode and entropy
-    exist for affine maps.
+    ``base`` become event axes where the bijector needs more of those. An affine map has the
+    base's moments, mode and entropy. Other maps of single numbers get moments and entropy by
+    quadrature.
 
     >>> from probjax import Normal, bijectors
     >>> float(TransformedDistribution(Normal(), bijectors.Exp()).cdf(1.0))
@@ -186,6 +189,26 @@ class TransformedDistribution(Distribution):
     def _isf(self, p: Array) -> Array:
         return self.bijector(self._by_sign("isf", "icdf", p))
 
+    def _integrator(self, low: Bound, high: Bound) -> Integrator:
+        if not is_whole_line(low, high):
+            support, sign = self._range("expect"), self.bijector.sign
+            ends = jnp.stack(jnp.broadcast_arrays(low, high, jnp.zeros(self.batch_shape))[:2])
+            is_inside = (support.low < ends) & (ends < support.high)
+            stand_in = jax.lax.stop_gradient(support.feasible_like(ends))
+            x = self._pull_back(jnp.where(is_inside, ends, stand_in))[0]
+            a, b = jnp.where(is_inside, x, sign * jnp.where(ends <= support.low, -jnp.inf, jnp.inf))
+            low, high = jnp.where(sign > 0, a, b), jnp.where(sign > 0, b, a)
+        return Partial(_through, self.bijector, self.base._integrator(low, high))
+
+    def _entries(self, quantity: str) -> Self:
+        """The distribution of each entry, if those of the base are mapped one by one."""
+        base = self.base
+        while isinstance(base, Independent):
+            base = base.base
+        if base.event_shape or self.bijector.event_dim:
+            raise self._no_formula(f"{quantity} under a map that is neither affine nor scalar")
+        return self._replace(base=base)
+
     def _origin(self, quantity: str) -> Array:
         """A point to take the Jacobian at, if it is the same everywhere."""
         if not self.bijector._is_affine:
@@ -203,13 +226,16 @@ class TransformedDistribution(Distribution):
         return any(step.event_dim and not step._rearranges for step in self.bijector._steps)
 
     def _mean(self) -> Array:
+        if not self.bijector._is_affine:
+            return Distribution._mean(self._entries("mean"))
         return self.bijector(self._origin("mean") + self.base.mean())
 
     def _mode(self) -> Array:
         return self.bijector(self._origin("mode") + self.base.mode())
 
     def _variance(self) -> Array:
-        self._origin("variance")
+        if not self.bijector._is_affine:
+            return Distribution._variance(self._entries("variance"))
         if not self._mixes_entries:
             slope = self._push("variance", jnp.ones(()))
             return slope * self._push("variance", self.base.variance())
@@ -218,12 +244,21 @@ class TransformedDistribution(Distribution):
         return jnp.linalg.diagonal(matrix).reshape(self.batch_shape + self.event_shape)
 
     def _stddev(self) -> Array:
-        self._origin("stddev")
-        if self._mixes_entries:
+        if self._mixes_entries or not self.bijector._is_affine:
             return super()._stddev()
         return jnp.abs(self._push("stddev", self.base.stddev()))
 
+    def _skewness(self) -> Array | float:
+        if not self.bijector._is_affine:
+            return super()._skewness()
+        return self.bijector.sign * self.base.skewness()
+
+    def _kurtosis(self) -> Array | float:
+        return self.base.kurtosis() if self.bijector._is_affine else super()._kurtosis()
+
     def _covariance(self) -> Array:
+        if not self.event_shape:
+            return self._variance()
         self._origin("covariance")
         start, inner, outer = map(len, (self.batch_shape, self.base.event_shape, self.event_shape))
         matrix = self.base.covariance()
@@ -233,8 +268,16 @@ class TransformedDistribution(Distribution):
         return jnp.moveaxis(matrix, range(start, start + outer), range(-outer, 0))
 
     def _entropy(self) -> Array:
-        log_det = self.bijector.log_det_jacobian(self._origin("entropy"))
+        if self.bijector._is_affine:
+            log_det = self.bijector.log_det_jacobian(self._origin("entropy"))
+        else:
+            integrate = self._entries("entropy").base._expectations("entropy")
+            log_det = integrate(self.bijector.log_det_jacobian)
         return self.base.entropy() + self._per_event(log_det)
+
+
+def _through(bijector: Bijector, integrate: Integrator, f: Integrand) -> Array:
+    return integrate(lambda x: f(bijector(x)))
 
 
 def _keep_inside(

@@ -8,10 +8,17 @@ from probjax import samplers, special
 from probjax._checks import is_traced
 from probjax._jaxpr import fused
 from probjax.constraints import IntervalSet
-from probjax.distributions._base import IntervalWithAtoms, Shape, variates
-from probjax.distributions._base.arithmetic import gauss_legendre, log_sum_exp, where_needed
+from probjax.distributions._base import IntervalWithAtoms, Shape, quadrature, variates
+from probjax.distributions._base.arithmetic import (
+    gauss_legendre,
+    log_sum_exp,
+    safe_divide,
+    where_needed,
+)
+from probjax.distributions._base.quadrature import Bound, Integrator
 from probjax.distributions._base.rounding import to_support
 from probjax.distributions._base.validation import nan_unless_valid
+from probjax.distributions._combinators.mixture_base import MixtureBase
 from probjax.distributions._combinators.restricted import Bounded, Renormalized
 from probjax.samplers import INVALID_COUNT
 
@@ -19,8 +26,7 @@ from probjax.samplers import INVALID_COUNT
 class Truncated(Bounded, Renormalized):
     """Truncated distribution: a univariate ``base``, given that its value lies in ``[low, high]``.
 
-    Quantiles come from a search of the CDF. For a normal base, ``TruncatedNormal`` is
-    faster and has moments.
+    Quantiles come from a search of the CDF, and moments and entropy from quadrature.
 
     >>> from probjax import Cauchy
     >>> print(f"{Truncated(Cauchy(), low=0.0).cdf(1.0):.3f}")
@@ -91,7 +97,7 @@ class Truncated(Bounded, Renormalized):
         if self.support.is_discrete:
             return fixed._sample_counts(key, shape)
         u = samplers.open_uniform(key, shape, self._float_dtype)
-        return variates.at_fixed_cdf(self, fixed._from_uniform(u))
+        return variates.at_fixed_cdf(self, fixed._at_shares(u, 1 - u))
 
     def _sample_counts(self, key: Array, shape: Shape) -> Array:
         """By rejection where the interval holds enough, since a count's quantile is a search."""
@@ -109,16 +115,33 @@ class Truncated(Bounded, Renormalized):
         x = variates.redraw(propose, first, jnp.full(shape, INVALID_COUNT, self.dtype), likely)
         return where_needed(x == INVALID_COUNT, search, x)
 
-    def _from_uniform(self, u: Array) -> Array:
-        ends = jnp.stack(jnp.broadcast_arrays(*self._ends))
-        (before, up_to), (onwards, after) = self.base.cdf(ends), self.base.sf(ends)
-        mass = jnp.where(before < after, up_to - before, onwards - after)
-        below, above = before + u * mass, after + (1 - u) * mass
-        p = jnp.minimum(below, above)
-        x = jnp.where(below < above, self.base.icdf(p), self.base.isf(p))
-        # The base's quantiles cannot resolve a sliver of a tail, or one that underflows.
-        unresolved = (mass < jnp.minimum(before, after) / 64) | (mass < 1e-30)
-        return to_support(where_needed(unresolved, lambda: self._icdf(u), x), self.support, u.dtype)
+    def _split_mass(self) -> tuple[Array, Array, Array, Array]:
+        """The base's mass before, in and after the interval, and whether floats resolve it."""
+        before, mass, after = quadrature.split_mass(self.base, *self._ends)
+        # Not so for a sliver of a tail, or one that underflows.
+        return before, mass, after, (mass >= jnp.minimum(before, after) / 64) & (mass >= 1e-20)
+
+    def _at_shares(self, below: Array, above: Array) -> Array:
+        if self.support.is_discrete:
+            return super()._at_shares(below, above)
+        before, mass, after, is_resolved = self._split_mass()
+        x = self.base._at_shares(before + below * mass, after + above * mass)
+
+        def search() -> Array:
+            q = jnp.broadcast_to(jnp.minimum(below, above), x.shape)
+            return self._at_tail(q, below < above)
+
+        return to_support(where_needed(~is_resolved, search, x), self.support, x.dtype)
+
+    def _integrator(self, low: Bound, high: Bound) -> Integrator:
+        own = super()._integrator(low, high)
+        if not isinstance(self.base, MixtureBase):
+            return own
+        # Quantiles jump between a mixture's peaks, so it is better taken by components.
+        _, mass, _, is_resolved = self._split_mass()
+        part = self.base._integrator(*quadrature.overlap(low, high, *self._ends))
+        weight = safe_divide(1, jnp.where(is_resolved, mass, 0))
+        return quadrature.combine([part, own], [weight, jnp.where(is_resolved, 0.0, 1.0)])
 
     def _log_prob(self, x: Array) -> Array:
         return self.base.log_prob(x) - self._log_total()

@@ -46,6 +46,14 @@ class AsymmetricLaplace(Distribution):
         left, right = self._sides
         return left**2 + right**2
 
+    def _skewness(self) -> Array:
+        left, right = (side / jnp.hypot(*self._sides) for side in self._sides)
+        return 2 * (right**3 - left**3)
+
+    def _kurtosis(self) -> Array:
+        left, right = (side / jnp.hypot(*self._sides) for side in self._sides)
+        return 6 * (right**4 + left**4)
+
     def _mode(self) -> Array:
         return self.loc
 

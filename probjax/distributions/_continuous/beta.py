@@ -47,6 +47,14 @@ class Beta(Distribution):
         a, b = self._shapes
         return a / (a + b) * (b / (a + b)) / (a + b + 1)
 
+    def _skewness(self) -> Array:
+        a, b = self._shapes
+        return 2 * (b - a) / (a + b + 2) * jnp.sqrt((a + b + 1) / a / b)
+
+    def _kurtosis(self) -> Array:
+        a, b = self._shapes
+        return 6 * ((a - b) / a * ((a - b) / b) * ((a + b + 1) / (a + b + 2)) - 1) / (a + b + 3)
+
     def _mode(self) -> Array:
         a, b = self._shapes
         inner = (a - 1) / jnp.where((a > 1) & (b > 1), a + b - 2, 1)

@@ -42,5 +42,11 @@ class Cauchy(Symmetric):
     def _variance(self) -> Array:
         return jnp.full_like(self.loc, jnp.nan)
 
+    def _skewness(self) -> float:
+        return math.nan
+
+    def _kurtosis(self) -> float:
+        return math.nan
+
     def _entropy(self) -> Array:
         return jnp.log(self.scale) + math.log(4 * math.pi)

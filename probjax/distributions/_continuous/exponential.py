@@ -32,6 +32,12 @@ class Exponential(HazardBase):
     def _stddev(self) -> Array:
         return reciprocal(self.rate)
 
+    def _skewness(self) -> float:
+        return 2.0
+
+    def _kurtosis(self) -> float:
+        return 6.0
+
     def _mode(self) -> Array:
         return jnp.zeros_like(self.rate)
 

@@ -1,5 +1,7 @@
 """The base of the generalized extreme value and generalized Pareto distributions."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -26,6 +28,12 @@ class ExtremeValueBase(Distribution):
 
     def _from_standard(self, t: Array) -> Array:
         return self.loc + self.scale * expm1_over(t, self.concentration)
+
+    def _moment_unless_heavy(self, order: int, formula: Callable[[Array], Array]) -> Array:
+        """A standardized moment, from a ``formula`` for concentrations below ``1 / order``."""
+        c = self.concentration
+        value = formula(jnp.where(c * order < 1, c, 0))
+        return jnp.where(c * order < 1, value, jnp.where(c < 0.5, jnp.inf, jnp.nan))
 
     def _from_draw(self, t: Array) -> Array:
         """Held where neither the value nor its standardisation overflows."""

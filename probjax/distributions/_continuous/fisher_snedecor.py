@@ -7,7 +7,7 @@ from probjax._checks import eagerly
 from probjax._jaxpr import fused
 from probjax.constraints import Constraint, interval, nonnegative
 from probjax.distributions._base import Distribution, Param, Shape, param, variates
-from probjax.distributions._base.arithmetic import log_limit_at_zero, where_needed
+from probjax.distributions._base.arithmetic import log_limit_at_zero, moment_beyond, where_needed
 from probjax.distributions._continuous import standard_gamma
 from probjax.distributions._continuous.degrees_of_freedom import degrees_of_freedom
 from probjax.distributions._continuous.gamma import Gamma
@@ -84,6 +84,25 @@ class FisherSnedecor(Distribution):
         m, n = self.df1, jnp.where(self.df2 > 4, self.df2, 5)
         spread = 2 * (1 + 2 / (n - 2)) ** 2 * (1 / m + (1 + 2 / m) / (n - 4))
         return jnp.where(self.df2 > 4, spread, jnp.inf)
+
+    # In the reciprocals of the degrees of freedom, either of which may be 0.
+
+    def _skewness(self) -> Array:
+        def formula(half: Array) -> Array:
+            u, v = 1 / self.df1, 0.5 / half
+            ratio = 8 * (1 - 4 * v) / (v + u * (1 - 2 * v))
+            return (2 * v + u * (1 - 2 * v)) / (1 - 6 * v) * jnp.sqrt(ratio)
+
+        return moment_beyond(3, self.df2 / 2, formula)
+
+    def _kurtosis(self) -> Array:
+        def formula(half: Array) -> Array:
+            u, v = 1 / self.df1, 0.5 / half
+            w = u * (1 - 2 * v)
+            excess = v * (5 - 22 * v) + (1 - 4 * v) * w * (w / (v + w))
+            return 12 * excess / ((1 - 6 * v) * (1 - 8 * v))
+
+        return moment_beyond(4, self.df2 / 2, formula)
 
     def _mode(self) -> Array:
         return jnp.maximum(1 - 2 / self.df1, 0) / (1 + 2 / self.df2)

@@ -43,6 +43,12 @@ class GammaBase(Distribution):
     def _stddev(self) -> Array:
         return jnp.sqrt(self._a) / self._rate
 
+    def _skewness(self) -> Array:
+        return 2 / jnp.sqrt(self._a)
+
+    def _kurtosis(self) -> Array:
+        return 6 / self._a
+
     def _mode(self) -> Array:
         return jnp.maximum(self._a - 1, 0) / self._rate
 

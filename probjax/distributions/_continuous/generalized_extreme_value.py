@@ -6,7 +6,7 @@ from jax import Array
 
 from probjax import special
 from probjax.constraints import Constraint, IntervalSet
-from probjax.distributions._base import Shape, variates
+from probjax.distributions._base import Shape, quadrature, variates
 from probjax.distributions._base.arithmetic import (
     expm1_over,
     lgamma_curvature,
@@ -65,6 +65,12 @@ class GeneralizedExtremeValue(ExtremeValueBase):
         variance = size**2 * expm1_over(lgamma_curvature(1.0, -c), c**2)
         return jnp.where(self.concentration < 0.5, variance, jnp.inf)
 
+    def _skewness(self) -> Array:
+        return self._moment_unless_heavy(3, lambda c: extreme_value_moment(c, 3))
+
+    def _kurtosis(self) -> Array:
+        return self._moment_unless_heavy(4, lambda c: extreme_value_moment(c, 4) - 3)
+
     def _mode(self) -> Array:
         c = self.concentration
         inner = self._from_standard(-jnp.log1p(jnp.where(c > -1, c, 0)))
@@ -72,3 +78,9 @@ class GeneralizedExtremeValue(ExtremeValueBase):
 
     def _entropy(self) -> Array:
         return jnp.log(self.scale) + np.euler_gamma * (1 + self.concentration) + 1
+
+
+def extreme_value_moment(concentration: Array, order: int) -> Array:
+    """A standardized moment, by quadrature: its gamma functions cancel around a shape of 0."""
+    standard = GeneralizedExtremeValue(0.0, 1.0, concentration, validate_args=False)
+    return quadrature.standardized_moment(standard._integrator(-math.inf, math.inf), order)

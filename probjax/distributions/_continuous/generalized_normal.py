@@ -7,6 +7,7 @@ from jax import Array
 from probjax import samplers, special
 from probjax.constraints import positive, real
 from probjax.distributions._base import Param, Shape, param, variates
+from probjax.distributions._base.arithmetic import lgamma_curvature
 from probjax.distributions._continuous import standard_gamma
 from probjax.distributions._continuous.symmetric import Symmetric
 
@@ -48,6 +49,10 @@ class GeneralizedNormal(Symmetric):
 
     def _variance(self) -> Array:
         return self.scale**2 * jnp.exp(special.lgamma_difference(1 / self.power, 2 / self.power))
+
+    def _kurtosis(self) -> Array:
+        s = 1 / self.power
+        return jnp.exp(4 * s**2 * lgamma_curvature(s, 2 * s)) - 3
 
     def _entropy(self) -> Array:
         return 1 / self.power - self._log_peak + jnp.log(self.scale)

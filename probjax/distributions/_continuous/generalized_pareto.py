@@ -5,6 +5,7 @@ from probjax.constraints import Constraint, IntervalSet
 from probjax.distributions._base import Shape, safe_log, variates
 from probjax.distributions._continuous.extreme_value_base import ExtremeValueBase
 from probjax.distributions._continuous.hazard import HazardBase
+from probjax.distributions._continuous.pareto import pareto_kurtosis, pareto_skewness
 
 
 class GeneralizedPareto(ExtremeValueBase, HazardBase):
@@ -39,6 +40,12 @@ class GeneralizedPareto(ExtremeValueBase, HazardBase):
         finite = self.concentration < 0.5
         c = jnp.where(finite, self.concentration, 0)
         return jnp.where(finite, (self.scale / (1 - c)) ** 2 / (1 - 2 * c), jnp.inf)
+
+    def _skewness(self) -> Array:
+        return self._moment_unless_heavy(3, pareto_skewness)
+
+    def _kurtosis(self) -> Array:
+        return self._moment_unless_heavy(4, pareto_kurtosis)
 
     def _mode(self) -> Array:
         c = self.concentration

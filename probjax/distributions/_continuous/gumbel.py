@@ -8,6 +8,8 @@ from probjax.constraints import positive, real
 from probjax.distributions._base import Distribution, Param, Shape, divide, param, variates
 from probjax.distributions._base.arithmetic import log1m_exp_exp, safe_exp
 
+_ZETA_3 = 1.2020569031595942
+
 
 class Gumbel(Distribution):
     """Gumbel distribution: CDF ``exp(-exp(-(x - loc) / scale))``; SciPy's ``gumbel_r``."""
@@ -44,6 +46,12 @@ class Gumbel(Distribution):
 
     def _stddev(self) -> Array:
         return math.pi / math.sqrt(6) * self.scale
+
+    def _skewness(self) -> float:
+        return 12 * math.sqrt(6) * _ZETA_3 / math.pi**3
+
+    def _kurtosis(self) -> float:
+        return 2.4
 
     def _mode(self) -> Array:
         return self.loc

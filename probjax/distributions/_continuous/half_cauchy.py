@@ -36,6 +36,12 @@ class HalfCauchy(Distribution):
     def _variance(self) -> Array:
         return jnp.full_like(self.scale, jnp.inf)
 
+    def _skewness(self) -> float:
+        return math.nan
+
+    def _kurtosis(self) -> float:
+        return math.nan
+
     def _mode(self) -> Array:
         return jnp.zeros_like(self.scale)
 

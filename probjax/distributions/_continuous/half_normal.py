@@ -47,6 +47,12 @@ class HalfNormal(Distribution):
     def _stddev(self) -> Array:
         return self.scale * math.sqrt(1 - 2 / math.pi)
 
+    def _skewness(self) -> float:
+        return math.sqrt(2) * (4 - math.pi) / (math.pi - 2) ** 1.5
+
+    def _kurtosis(self) -> float:
+        return 8 * (math.pi - 3) / (math.pi - 2) ** 2
+
     def _mode(self) -> Array:
         return jnp.zeros_like(self.scale)
 

@@ -6,6 +6,7 @@ from jax import Array
 from probjax import special
 from probjax.constraints import nonnegative, positive
 from probjax.distributions._base import Param, Shape, param
+from probjax.distributions._base.arithmetic import moment_beyond
 from probjax.distributions._continuous.degrees_of_freedom import StudentBase
 from probjax.distributions._continuous.half_normal import HalfNormal
 from probjax.distributions._continuous.student_t import StudentT
@@ -64,6 +65,28 @@ class HalfStudentT(StudentBase):
     def _variance(self) -> Array:
         mean = jnp.where(self.df > 2, self._mean(), 0)
         return jnp.where(self.df > 2, self._two_sided._variance() - mean**2, jnp.inf)
+
+    def _standard_moments(self, df: Array) -> tuple[Array, Array, Array]:
+        """The mean, mean square and mean cube at a scale of 1."""
+        standard = HalfStudentT(df, validate_args=False)
+        mean = standard._mean()
+        return mean, standard._two_sided._variance(), 2 * mean * (1 + 3 / (df - 3))
+
+    def _skewness(self) -> Array:
+        def formula(df: Array) -> Array:
+            mean, square, cube = self._standard_moments(df)
+            return (cube - 3 * mean * square + 2 * mean**3) / (square - mean**2) ** 1.5
+
+        return moment_beyond(3, self.df, formula)
+
+    def _kurtosis(self) -> Array:
+        def formula(df: Array) -> Array:
+            mean, square, cube = self._standard_moments(df)
+            fourth = 3 * square * (1 + 4 / (df - 4))
+            central = fourth - 4 * mean * cube + 6 * mean**2 * square - 3 * mean**4
+            return central / (square - mean**2) ** 2 - 3
+
+        return moment_beyond(4, self.df, formula)
 
     def _mode(self) -> Array:
         return jnp.zeros_like(self.scale)

@@ -4,6 +4,7 @@ from jax import Array
 from probjax import special
 from probjax.constraints import positive
 from probjax.distributions._base import Distribution, Param, Shape, divide, param, variates
+from probjax.distributions._base.arithmetic import moment_beyond
 from probjax.distributions._continuous import standard_gamma
 
 
@@ -41,6 +42,12 @@ class InverseGamma(Distribution):
     def _variance(self) -> Array:
         a = jnp.where(self.concentration > 2, self.concentration, 3)
         return jnp.where(self.concentration > 2, (self.rate / (a - 1)) ** 2 / (a - 2), jnp.inf)
+
+    def _skewness(self) -> Array:
+        return moment_beyond(3, self.concentration, lambda a: 4 * jnp.sqrt(a - 2) / (a - 3))
+
+    def _kurtosis(self) -> Array:
+        return moment_beyond(4, self.concentration, lambda a: (30 * a - 66) / (a - 3) / (a - 4))
 
     def _mode(self) -> Array:
         return self.rate / (self.concentration + 1)

@@ -52,6 +52,12 @@ class InverseGaussian(Distribution):
     def _variance(self) -> Array:
         return self.loc**2 * (self.loc / self.concentration)
 
+    def _skewness(self) -> Array:
+        return 3 * jnp.sqrt(self.loc / self.concentration)
+
+    def _kurtosis(self) -> Array:
+        return 15 * self.loc / self.concentration
+
     def _mode(self) -> Array:
         r = 1.5 * self.loc / self.concentration
         return self.loc / (jnp.hypot(1, r) + r)

@@ -29,5 +29,8 @@ class Laplace(Symmetric):
     def _stddev(self) -> Array:
         return math.sqrt(2) * self.scale
 
+    def _kurtosis(self) -> float:
+        return 3.0
+
     def _entropy(self) -> Array:
         return jnp.log(self.scale) + math.log(2) + 1

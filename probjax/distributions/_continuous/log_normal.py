@@ -45,6 +45,13 @@ class LogNormal(Distribution):
     def _stddev(self) -> Array:
         return jnp.exp(self.loc + self.scale**2 + special.log1mexp(-(self.scale**2)) / 2)
 
+    def _skewness(self) -> Array:
+        return (jnp.exp(self.scale**2) + 2) * jnp.sqrt(jnp.expm1(self.scale**2))
+
+    def _kurtosis(self) -> Array:
+        v = jnp.expm1(self.scale**2)
+        return v * (16 + v * (15 + v * (6 + v)))
+
     def _mode(self) -> Array:
         return jnp.exp(self.loc - self.scale**2)
 

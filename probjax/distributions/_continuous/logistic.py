@@ -27,5 +27,8 @@ class Logistic(Symmetric):
     def _stddev(self) -> Array:
         return math.pi / math.sqrt(3) * self.scale
 
+    def _kurtosis(self) -> float:
+        return 1.2
+
     def _entropy(self) -> Array:
         return jnp.log(self.scale) + 2

@@ -41,6 +41,9 @@ class Normal(Symmetric):
     def _stddev(self) -> Array:
         return self.scale
 
+    def _kurtosis(self) -> float:
+        return 0.0
+
     def _entropy(self) -> Array:
         return jnp.log(self.scale) + HALF_LOG_2PI + 0.5
 

@@ -4,6 +4,7 @@ from jax import Array
 from probjax import special
 from probjax.constraints import Constraint, greater_than_eq, positive
 from probjax.distributions._base import Param, Shape, param, variates
+from probjax.distributions._base.arithmetic import moment_beyond
 from probjax.distributions._continuous.hazard import HazardBase
 
 
@@ -40,8 +41,24 @@ class Pareto(HazardBase):
         a = jnp.where(self.alpha > 2, self.alpha, 3)
         return jnp.where(self.alpha > 2, (self.scale / (a - 1)) ** 2 * a / (a - 2), jnp.inf)
 
+    def _skewness(self) -> Array:
+        return moment_beyond(3, self.alpha, lambda a: pareto_skewness(1 / a))
+
+    def _kurtosis(self) -> Array:
+        return moment_beyond(4, self.alpha, lambda a: pareto_kurtosis(1 / a))
+
     def _mode(self) -> Array:
         return self.scale
 
     def _entropy(self) -> Array:
         return special.log_ratio(self.scale, self.alpha) + 1 / self.alpha + 1
+
+
+def pareto_skewness(c: Array) -> Array:
+    """That of a generalized Pareto distribution, for a concentration below 1 / 3."""
+    return 2 * (1 + c) * jnp.sqrt(1 - 2 * c) / (1 - 3 * c)
+
+
+def pareto_kurtosis(c: Array) -> Array:
+    """The same for a concentration below 1 / 4."""
+    return 6 * (1 + c * (1 - c * (6 + 2 * c))) / ((1 - 3 * c) * (1 - 4 * c))

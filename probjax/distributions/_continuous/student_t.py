@@ -5,7 +5,7 @@ from jax import Array
 
 from probjax import special
 from probjax.distributions._base import Shape, variates
-from probjax.distributions._base.arithmetic import divide, expm1_over, log1p_square
+from probjax.distributions._base.arithmetic import divide, expm1_over, log1p_square, moment_beyond
 from probjax.distributions._continuous.degrees_of_freedom import StudentBase
 from probjax.distributions._continuous.normal import HALF_LOG_2PI
 from probjax.distributions._continuous.symmetric import Symmetric
@@ -64,6 +64,12 @@ class StudentT(Symmetric, StudentBase):
 
     def _stddev(self) -> Array:
         return self.scale * jnp.sqrt(self._second_moment(jnp.ones_like(self.scale)))
+
+    def _skewness(self) -> Array:
+        return jnp.where(self.df > 3, 0, jnp.nan)
+
+    def _kurtosis(self) -> Array:
+        return moment_beyond(4, self.df, lambda df: 6 / (df - 4))
 
     def _entropy(self) -> Array:
         df = self._finite_df

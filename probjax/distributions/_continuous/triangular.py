@@ -50,6 +50,14 @@ class Triangular(FiniteInterval, BothTails):
         rise, fall = self._sides
         return (rise**2 + rise * fall + fall**2) / 18
 
+    def _skewness(self) -> Array:
+        rise, fall = (side / (self.high - self.low) for side in self._sides)
+        lean = (fall - rise) * (1 + rise) * (1 + fall)
+        return 2**0.5 / 5 * lean / (1 - rise * fall) ** 1.5
+
+    def _kurtosis(self) -> float:
+        return -0.6
+
     def _mode(self) -> Array:
         return self.peak
 

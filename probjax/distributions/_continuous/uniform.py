@@ -56,6 +56,12 @@ class Uniform(FiniteInterval):
     def _stddev(self) -> Array:
         return self._width / 12**0.5
 
+    def _skewness(self) -> float:
+        return 0.0
+
+    def _kurtosis(self) -> float:
+        return -1.2
+
     def _mode(self) -> Array:
         return self._mean()
 

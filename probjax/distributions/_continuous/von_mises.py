@@ -62,5 +62,8 @@ class VonMises(Centered):
         series = u * (1 / 2 + u * (1 / 8 + u * (1 / 8 + u * (25 / 128 + u * 13 / 32))))
         return jnp.where(kappa > 100, series, 1 - special.bessel_iv_ratio(0.0, kappa))
 
+    def _skewness(self) -> float:
+        return 0.0
+
     def _entropy(self) -> Array:
         return self.concentration * self._variance() - self._log_density(jnp.zeros_like(self.loc))

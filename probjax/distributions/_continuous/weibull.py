@@ -6,6 +6,7 @@ from probjax import special
 from probjax.constraints import nonnegative, positive
 from probjax.distributions._base import Param, Shape, divide, param, variates
 from probjax.distributions._base.arithmetic import lgamma_curvature, log_limit_at_zero, safe_exp
+from probjax.distributions._continuous.generalized_extreme_value import extreme_value_moment
 from probjax.distributions._continuous.hazard import HazardBase
 
 
@@ -46,6 +47,13 @@ class Weibull(HazardBase):
         s = 1 / self.concentration
         mean, t = self._mean(), s**2 * lgamma_curvature(1.0, s)
         return mean * (jnp.exp(t / 2) * jnp.sqrt(-jnp.expm1(-t)))  # exp(t) - 1 may overflow.
+
+    def _skewness(self) -> Array:
+        # The mirror image of a generalized extreme value distribution.
+        return -extreme_value_moment(-1 / self.concentration, 3)
+
+    def _kurtosis(self) -> Array:
+        return extreme_value_moment(-1 / self.concentration, 4) - 3
 
     def _mode(self) -> Array:
         k = jnp.where(self.concentration > 1, self.concentration, 2)

@@ -3,6 +3,7 @@ from jax import Array
 
 from probjax.constraints import boolean
 from probjax.distributions._base import BinaryProbs, Shape, safe_multiply, variates
+from probjax.distributions._base.arithmetic import per_variance
 
 
 class Bernoulli(BinaryProbs):
@@ -51,6 +52,12 @@ class Bernoulli(BinaryProbs):
 
     def _stddev(self) -> Array:
         return jnp.exp((self._log_p + self._log_q) / 2)
+
+    def _skewness(self) -> Array:
+        return per_variance(self._q - self.probs, self._variance(), 0.5)
+
+    def _kurtosis(self) -> Array:
+        return per_variance(1 - 6 * self._variance(), self._variance())
 
     def _mode(self) -> Array:
         return self.logits > 0

@@ -7,6 +7,7 @@ from jax import Array
 from probjax import samplers, special
 from probjax.constraints import nonnegative_integer, positive
 from probjax.distributions._base import Param, Shape, param
+from probjax.distributions._base.arithmetic import per_variance
 from probjax.distributions._continuous.beta import Beta
 from probjax.distributions._discrete.binomial import Trials
 from probjax.distributions._discrete.summation import sum_on_each_side
@@ -46,6 +47,11 @@ class BetaBinomial(Trials):
     def _variance(self) -> Array:
         a, b = self._beta._shapes
         return self.total_count * (a + b + self.total_count) * self._beta._variance()
+
+    def _skewness(self) -> Array:
+        (a, b), n = self._beta._shapes, self.total_count
+        lean = (b - a) / (a + b) * ((a + b + 2 * n) / (a + b + 2))
+        return per_variance(lean, self._variance(), 0.5)
 
     def _mode(self) -> Array:
         (a, b), n = self._beta._shapes, self.total_count

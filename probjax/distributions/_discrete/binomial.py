@@ -9,6 +9,7 @@ from probjax._checks import describe, is_traced
 from probjax._pytree import alias
 from probjax.constraints import Constraint, integer_interval, nonnegative_integer
 from probjax.distributions._base import BinaryProbs, Distribution, Param, Shape, param
+from probjax.distributions._base.arithmetic import per_variance
 from probjax.distributions._discrete.summation import Summed
 
 
@@ -53,6 +54,12 @@ class Binomial(BinaryProbs, Trials):
 
     def _variance(self) -> Array:
         return self.total_count * self.probs * self._q
+
+    def _skewness(self) -> Array:
+        return per_variance(self._q - self.probs, self._variance(), 0.5)
+
+    def _kurtosis(self) -> Array:
+        return per_variance(1 - 6 * self.probs * self._q, self._variance())
 
     def _mode(self) -> Array:
         return jnp.minimum(jnp.floor((self.total_count + 1) * self.probs), self.total_count)

@@ -9,6 +9,7 @@ from probjax.distributions._base import ClassProbs
 from probjax.distributions._base.arithmetic import safe_log1m
 from probjax.distributions._base.batched import common_batch_shape
 from probjax.distributions._base.labels import LabelDistribution, pick
+from probjax.distributions._base.quadrature import Bound, Integrator, at_points
 from probjax.distributions._base.validation import require, resolve_validate_args
 
 
@@ -91,6 +92,11 @@ class Categorical(ClassProbs, LabelDistribution):
     def _log_mass(self, chosen: Array, rest: Array) -> Array:
         direct = self._log_expectation(jnp.where(chosen, 0, -jnp.inf).astype(rest.dtype))
         return jnp.where(rest < 0.5, safe_log1m(rest), direct)
+
+    def _integrator(self, low: Bound, high: Bound) -> Integrator:
+        classes = self.enumerate_support().astype(self._float_dtype)
+        is_inside = (low < classes) & (classes <= high)
+        return at_points(classes, jnp.where(is_inside, jnp.moveaxis(self.probs, -1, 0), 0))
 
     def _mean(self) -> Array:
         return (self.probs * self._enumerate_support()).sum(-1)

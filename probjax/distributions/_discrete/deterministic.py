@@ -3,6 +3,7 @@ from jax import Array
 
 from probjax.constraints import Constraint
 from probjax.distributions._base import Centered, IntervalWithAtoms, Shape
+from probjax.distributions._base.quadrature import Bound, Integrator, at_points
 
 
 class Deterministic(Centered):
@@ -32,6 +33,10 @@ class Deterministic(Centered):
 
     def _invert_tail(self, p: Array, *, upper: bool) -> Array:
         return self.loc
+
+    def _integrator(self, low: Bound, high: Bound) -> Integrator:
+        is_inside = (low < self.loc) & (self.loc <= high)
+        return at_points(self.loc[None], is_inside[None].astype(self.loc.dtype))
 
     def _variance(self) -> Array:
         return jnp.zeros_like(self.loc)

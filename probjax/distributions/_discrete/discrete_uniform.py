@@ -4,6 +4,7 @@ from jax import Array
 from probjax import special
 from probjax.constraints import Constraint, greater_than_eq, integer_interval
 from probjax.distributions._base import Distribution, Param, Shape, param, variates
+from probjax.distributions._base.arithmetic import per_variance
 from probjax.distributions._discrete.binomial import enumerate_range
 
 
@@ -42,6 +43,12 @@ class DiscreteUniform(Distribution):
 
     def _variance(self) -> Array:
         return (self._count**2 - 1) / 12
+
+    def _skewness(self) -> Array:
+        return per_variance(0.0, self._variance())
+
+    def _kurtosis(self) -> Array:
+        return -1.2 - per_variance(0.2, self._variance())
 
     def _mode(self) -> Array:
         return self.low

@@ -4,6 +4,7 @@ from jax import Array
 from probjax import special
 from probjax.constraints import Constraint, nonnegative_integer
 from probjax.distributions._base import BinaryProbs, Shape, divide, safe_multiply, variates
+from probjax.distributions._base.arithmetic import per_variance
 
 _BLOCK = 4096
 
@@ -40,6 +41,12 @@ class Geometric(BinaryProbs):
 
     def _variance(self) -> Array:
         return self._mean() / self.probs
+
+    def _skewness(self) -> Array:
+        return per_variance(1 + self._q, self._q, 0.5)
+
+    def _kurtosis(self) -> Array:
+        return 6 + per_variance(self.probs**2, self._q)
 
     def _mode(self) -> Array:
         return jnp.zeros_like(self.probs)

@@ -5,6 +5,7 @@ from jax import Array
 from probjax import samplers, special
 from probjax.constraints import Constraint, nonnegative, nonnegative_integer
 from probjax.distributions._base import BinaryProbs, Param, Shape, param
+from probjax.distributions._base.arithmetic import per_variance
 from probjax.distributions._discrete.summation import Summed
 
 
@@ -46,6 +47,12 @@ class NegativeBinomial(BinaryProbs, Summed):
 
     def _variance(self) -> Array:
         return self._mean() / self._q
+
+    def _skewness(self) -> Array:
+        return per_variance(1 + self.probs, self.total_count * self.probs, 0.5)
+
+    def _kurtosis(self) -> Array:
+        return per_variance(6 * self.probs + self._q**2, self.total_count * self.probs)
 
     def _mode(self) -> Array:
         return jnp.floor(jnp.maximum(self.total_count - 1, 0) * self.probs / self._q)

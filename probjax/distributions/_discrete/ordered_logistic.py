@@ -22,6 +22,7 @@ class OrderedLogistic(LabelDistribution):
 
     _log_cdf = alias("_classes._log_cdf")
     _log_sf = alias("_classes._log_sf")
+    _integrator = alias("_classes._integrator")
     _mean = alias("_classes._mean")
     _variance = alias("_classes._variance")
     _mode = alias("_classes._mode")

@@ -13,7 +13,7 @@ from probjax.constraints import (
     nonnegative_integer,
 )
 from probjax.distributions._base import Distribution, Param, Shape, param, safe_log, safe_multiply
-from probjax.distributions._base.arithmetic import safe_exp
+from probjax.distributions._base.arithmetic import per_variance, safe_exp
 
 
 class Poisson(Distribution):
@@ -83,6 +83,12 @@ class Poisson(Distribution):
 
     def _variance(self) -> Array:
         return self.rate
+
+    def _skewness(self) -> Array:
+        return per_variance(1.0, self.rate, 0.5)
+
+    def _kurtosis(self) -> Array:
+        return per_variance(1.0, self.rate)
 
     def _mode(self) -> Array:
         return jnp.floor(self.rate)
