@@ -71,6 +71,7 @@ ONE_JAX = [
     "tests/training/test_sample_weights.py",
     "tests/training/test_temperature.py",
     "tests/training/test_trainable.py",
+    "tests/test_conformal.py",
     "tests/test_constraints.py",
     "tests/test_layers.py",
     "tests/test_manual*.py",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from probjax import (
     bijectors,
+    conformal,
     constraints,
     distributions,
     likelihoods,
@@ -31,6 +32,7 @@ __all__ = [
     "TrainState",
     "biject_to",
     "bijectors",
+    "conformal",
     "constraints",
     "cost",
     "data",

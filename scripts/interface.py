@@ -17,7 +17,7 @@ LIST = Path(__file__).parents[1] / "tests" / "interface.txt"
 RESULTS = {
     *("Bayesian", "Flow", "Regularized", "Summary", "Trainable", "TransformedWeights"),
     *("FitResult", "LogPosterior", "Prediction", "TrainState", "CalibrationCurve", "RiskCoverage"),
-    "MCDropout",
+    *("MCDropout", "Calibrated"),
 }
 # Users' subclasses define these, so they are public despite the underscore.
 HOOKS = {

@@ -17,7 +17,7 @@ ORDER = [
     *("distributions", "_targets", "_jacobians", "moments", "posteriors"),
     *("symbolic", "cost", "losses", "likelihoods"),
     *("_devices", "nn", "data", "_storage", "prediction", "training", "inference"),
-    *("metrics", "plot", "testing"),
+    *("metrics", "conformal", "plot", "testing"),
 ]
 USE_FLAX = {"nn", "_storage", "prediction", "training", "inference", "testing"}
 PEERS = {"numpyro", "distrax", "tensorflow_probability", "torch", "scipy", "mpmath", "sklearn"}

@@ -8,6 +8,7 @@ import pytest
 DOCS = Path(__file__).parents[1] / "docs"
 TERMS = {
     "concepts.md": ["cold posterior", "ELBO"],
+    "conformal.md": ["split conformal prediction", "APS", "RAPS", "Mondrian"],
     "flows.md": ["normalizing flow", "RealNVP", "MAF", "IAF", "neural spline flow"],
     "jobs.md": ["multi-GPU", "data parallelism", "FSDP", "checkpointing", "preemption"],
     "laplace.md": ["KFAC", "last-layer Laplace", "marginal likelihood", "Thompson sampling"],
@@ -24,6 +25,7 @@ TERMS = {
     "uncertainty.md": [
         "heteroscedastic",
         "deep ensemble",
+        "MC dropout",
         "KL annealing",
         "Laplace approximation",
         "expected calibration error",

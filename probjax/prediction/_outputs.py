@@ -188,6 +188,7 @@ class OutputSampler:
 
 def _evaluate(model: nnx.Module) -> None:
     model.eval()
+    model.set_attributes(share_masks=True, raise_if_not_found=False)
 
 
 def _at_the_mean(model: nnx.Module) -> None:

@@ -35,8 +35,8 @@ from probjax.nn._network.state import call_on_copy, holds, modules_of, seeded
 def mc_dropout(model: Any, *, params: Any = None) -> Any:
     """Monte Carlo (MC) dropout (Gal and Ghahramani 2016): keeps dropout on when predicting.
 
-    All else, such as batch normalization, is then in evaluation mode. A draw applies the same masks
-    to every row, so it is one function, as a draw of weights is. In training each row has its own.
+    All else, such as batch normalization, is then in evaluation mode. In ``predict`` a draw applies
+    the same masks to every row, so it is one function. In ``fit`` each row has its own.
 
     >>> import jax.numpy as jnp
     >>> import probjax as pj
@@ -75,18 +75,21 @@ class MCDropout(Wrapper):
     Attributes:
         module: The model, whose own dropout is off in evaluation mode as usual.
         use_mean: Whether a call leaves dropout off, as with ``predict(method="mean")``.
+        share_masks: Whether all rows of a call in evaluation mode meet the same masks, as they do
+            in ``predict``. A loss is less noisy if they do not.
     """
 
     def __init__(self, module: Any) -> None:
         super().__init__(module, "mc_dropout")
         # Calls are as in evaluation until `train()`, and the layers keep any modes of their own.
         self.deterministic: bool | None = is_evaluating(module) or None
-        self.use_mean = False
+        self.use_mean = self.share_masks = False
 
     def __call__(self, *args: Any, key: Array, **kwargs: Any) -> tuple[Any, Losses]:
         key, inputs = as_key(key, "a model with MC dropout"), (args, kwargs)
         is_drawing = self.deterministic is not False and not self.use_mean
-        run = self._run_by_row if is_drawing and _can_share_masks(self, inputs) else self._run
+        is_shared = is_drawing and _can_share_masks(self, inputs) and self.share_masks
+        run = self._run_by_row if is_shared else self._run
         output, losses = run(inputs, key, is_drawing)
         return output, report(losses, self)
 
