@@ -15,7 +15,7 @@ from probjax._jacobians.layout import Layout, by_position, size_of
 from probjax._jacobians.products import Products, is_transposed
 from probjax._jacobians.taps import pruned, run_tapped, uses_in, zero_taps
 from probjax._jacobians.uses import Use
-from probjax._jaxpr import Traced, read
+from probjax._jaxpr import Traced, read, variables
 
 _Weights = dict[str, Array]
 _Term = tuple[Use, Array, Array]  # With its input and its cotangents, by position.
@@ -52,7 +52,18 @@ class Jacobian:
         self.function = traced.only(traced.outputs)
         self.size: int = traced.outputs.aval.size
         shapes = {name: w.shape for name, w in weights.items()}
-        self._products = Products(self.function, shapes, len(jax.tree.leaves(example)))
+        example_leaves = len(jax.tree.leaves(example))
+        self._products = Products(self.function, shapes, example_leaves)
+        self._example = self.function.invars[-example_leaves:]
+
+    @functools.cached_property
+    def activations(self) -> int:
+        """The size of the largest array that depends on the example, outside any call or loop."""
+        reached = set(self._example)
+        for eqn in self.function.eqns:
+            if reached.intersection(variables(eqn.invars)):
+                reached.update(eqn.outvars)
+        return max(1, *(getattr(var.aval, "size", 0) for var in reached))
 
     def layouts(self) -> tuple[Layout, ...]:
         """The blocks that suit the function."""

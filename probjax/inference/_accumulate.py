@@ -14,7 +14,7 @@ from jax import Array
 
 from probjax._checks import wide_dtype
 from probjax._devices import Placement
-from probjax._jaxpr import with_safe_sums
+from probjax._jaxpr import with_fast_convolutions, with_safe_sums
 from probjax._targets import match_targets, weighted_log_prob
 from probjax._weighting import weighted
 from probjax.inference._curvature import Chunk, Curvature, FullCurvature
@@ -26,9 +26,10 @@ from probjax.inference._row_model import RowModel, network_jit
 from probjax.inference._rows import Rows, local, row_type, summed
 from probjax.nn import Network
 from probjax.posteriors import Weights
-from probjax.prediction import padded_size
+from probjax.prediction import padded_size, row_progress
 
 _MAX_ELEMENTS = 2**22  # In what one call holds for all its examples and directions.
+_MAX_ACTIVATIONS = 2**25  # In any array on the way, such as those of a frozen backbone.
 # Kronecker factors are averages, for which many rows need few directions each. All are used for as
 # many rows as these backward passes or these numbers allow, whichever is more.
 _EXACT_PASSES, _EXACT_ELEMENTS = 2**12, 2**28
@@ -97,6 +98,12 @@ class Accumulator:
         )
 
     def __call__(self, weights: Weights, network: Network, rows: Rows) -> Totals:
+        with row_progress(NAME, rows.in_sight, self._options.progress) as report:
+            return self._sum(weights, network, rows, report)
+
+    def _sum(
+        self, weights: Weights, network: Network, rows: Rows, report: Callable[[int], None]
+    ) -> Totals:
         here = local(self._placement)
         fixed = weights, here.replicate(self._curvature.probes)
         signs, keys = np.random.default_rng(self._seed).spawn(2)
@@ -128,6 +135,7 @@ class Accumulator:
             for i in np.flatnonzero(~np.isfinite(log_probs)).tolist():
                 row = jax.tree.map(lambda a, i=i: a[i, None], (y, sample_weights))
                 _refuse(model, outputs[i], row, log_probs[i], numbers[i])
+            report(rows.taken)
             log_likelihood += log_probs.sum(dtype=float)
             residuals += sums_of_rows.sum(0, float)
             if (calls := calls + 1) % _CALLS_IN_FLOAT32 == 0 or not rows.available(1):
@@ -154,7 +162,11 @@ class Accumulator:
         total = random or model.directions.count
         groups = min(math.ceil(total * footprint / _MAX_ELEMENTS), total)
         at_a_time, shards = math.ceil(total / groups), local(self._placement).shards
-        rows = min(_MAX_ELEMENTS // (at_a_time * footprint), self._options.batch_size // shards)
+        rows = min(
+            _MAX_ELEMENTS // (at_a_time * footprint),
+            _MAX_ACTIVATIONS // model.jacobian.activations,
+            self._options.batch_size // shards,
+        )
         return _Schedule(not random, total, at_a_time, max(rows, 1) * shards), last
 
     def _random_directions(
@@ -219,7 +231,7 @@ def _program(
         sums = jax.tree.map(lambda a, b: a + b.astype(a.dtype), sums, (added, score))
         return sums, (*fit(outputs, *targets), outputs)
 
-    return network_jit(with_safe_sums(add), donates=True)
+    return network_jit(with_safe_sums(with_fast_convolutions(add)), donates=True)
 
 
 def _rounded_down(count: int) -> int:

@@ -2,27 +2,18 @@
 
 import dataclasses
 import functools
-import math
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from probjax._devices import Placement
-from probjax._targets import weighted_log_prob
-from probjax._weighting import each_weight
 from probjax.distributions import Distribution, Normal
 from probjax.inference._accumulate import Totals
 from probjax.inference._curvature import Spectrum, flat
-from probjax.inference._fisher import weights_for
 from probjax.inference._noise import with_noise_times
-from probjax.inference._options import NAME, checked_targets
-from probjax.inference._rows import Rows, summed
-from probjax.inference._tuning import best_factor, noise_by_evidence, scale_by_evidence
+from probjax.inference._tuning import noise_by_evidence, scale_by_evidence
 from probjax.nn import Bayesian, Linearized, Network
-from probjax.posteriors import Weights
-from probjax.prediction import Prediction, padded_size
+from probjax.posteriors import GaussianPosterior, Weights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,45 +52,12 @@ class Fitted:
 
         return scale_by_evidence(eigenvalues, norm_at, trained_norm, self.totals)
 
-    def by_validation(
-        self,
-        predict: Callable[[Bayesian, Any], Prediction],
-        batches: Callable[[], Iterator[Any]],
-        batch_size: int,
-        placement: Placement,
-    ) -> tuple[float, float]:
-        """Those with the lowest NLL on ``batches()``.
-
-        A common factor on both scales the predictive variance, so it has a closed form.
-        """
-        scale, noise = self.by_evidence()
-        common: dict[float, float] = {}
-
-        def loss(factor: float) -> float:
-            model, rows, sums = self.model(scale * factor, noise), Rows(batches()), np.zeros(3)
-            size = min(padded_size(rows.available(batch_size)), batch_size)
-            while count := rows.available(size):
-                x, y, weights, numbers = rows.take(count, size)
-                d = predict(model, x).distribution
-                y = checked_targets(d, y, weights, numbers, "validation_data")
-                sums += self._held_out(d, y, weights, count)
-            nll, squares, count = summed(sums, placement)
-            if not count:
-                raise ValueError(f"{NAME}: validation_data must have a weight above 0, got none")
-            common[factor] = math.sqrt(squares / count) if squares else 1.0
-            return nll / count + math.log(common[factor]) if np.isfinite(nll + squares) else np.inf
-
-        if not np.isfinite(loss(1e-3)):
-            raise ValueError(
-                f"{NAME}: the NLL of validation_data must be finite, to choose the prior by, but "
-                "is not. Look for NaN in the inputs, and for targets that the model rules out"
-            )
-        factor = best_factor(loss)
-        return scale * factor * common[factor], noise * common[factor]
+    def posterior(self, scale: float, noise: float) -> GaussianPosterior:
+        return self.spectrum.posterior(self._precisions(scale, noise) ** -0.5)
 
     def model(self, scale: float, noise: float) -> Bayesian:
         """The posterior in evaluation mode."""
-        posterior = self.spectrum.posterior(self._precisions(scale, noise) ** -0.5)
+        posterior = self.posterior(scale, noise)
         network, priors = self.network, self._priors(scale)
         if self.noise is not None:
             network = with_noise_times(network, self.noise, self._noise_factors(noise))
@@ -155,16 +113,6 @@ class Fitted:
         if (scales := totals.residual_scales()) is None:
             return np.full_like(totals.squares, noise)
         return noise * scales / np.sqrt(totals.squares.sum() / totals.targets.sum())
-
-    def _held_out(self, d: Distribution, y: Any, weights: Any, count: int) -> list[float]:
-        """The sums of the NLL and of the squared standardized residuals, and of the weights."""
-        each = each_weight(weights, y.shape, NAME)[:count].astype(float)
-        if self.noise is None:
-            log_probs = weighted_log_prob(d, y, weights_for(d, weights), NAME)
-            return [-np.asarray(log_probs, float)[:count].sum(), 0, each.sum()]
-        stddev = np.asarray(d.stddev(), float)[:count]
-        squares = np.square(np.asarray(y - d.mean(), float)[:count] / stddev)
-        return [np.sum(each * np.log(stddev)), np.sum(each * squares), each.sum()]
 
 
 def log_prior_term(priors: dict[str, Distribution], weights: Weights) -> float:

@@ -1,6 +1,5 @@
 """A Laplace posterior from the Gauss-Newton matrix: chooses a structure, sums it and tunes it."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,9 @@ from probjax.inference._noise import set_noise_apart, with_noise_times
 from probjax.inference._options import NAME, Options, batches, labelled, prior_variance
 from probjax.inference._row_model import RowModel, check_rows_are_independent, is_rowwise
 from probjax.inference._rows import Rows, local
+from probjax.inference._validation import by_validation
 from probjax.nn import Bayesian
 from probjax.posteriors import Weights
-from probjax.prediction import predict
 
 _FULL_COST = 2**23  # The most multiplications for each row at which "auto" takes the full matrix.
 _RANK = 256
@@ -69,10 +68,7 @@ def gauss_newton_posterior(
     if validation_data is None:
         best = fitted.by_evidence()
     else:
-        mesh = local(placement).mesh
-        predictor = functools.partial(predict, likelihood=likelihood, key=options.key, mesh=mesh)
-        held_out = functools.partial(batches, validation_data, "validation_data", placement)
-        best = fitted.by_validation(predictor, held_out, 4 * options.batch_size, placement)
+        best = by_validation(fitted, validation_data, row_model.jacobian.size, options, placement)
     return labelled(fitted.model(*best), structure, fitted.log_evidence(*best))
 
 

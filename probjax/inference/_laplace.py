@@ -37,6 +37,7 @@ def laplace_posterior(
     memory_budget: int = 2**28,
     rank: int | None = None,
     mesh: Mesh | None = None,
+    progress: bool = True,
 ) -> Any:
     """The linearized Laplace approximation (MacKay 1992) for a pretrained model, from one pass.
 
@@ -78,6 +79,7 @@ def laplace_posterior(
         rank: For ``"low_rank"``. By default 256, or as many as fit.
         mesh: Devices to split the rows over. By default the mesh that is active or that the model
             lives on, if any.
+        progress: Whether a pass over the data that takes long shows how far it has come.
 
     Returns:
         A ``Bayesian`` model in evaluation mode, or for an ``Ensemble`` an ensemble of those. Its
@@ -101,7 +103,7 @@ def laplace_posterior(
     linearize = curvature != "diagonal" if linearize is None else linearize
     options = Options(
         *(likelihood, prior, select, num_samples, key, batch_size),
-        *(curvature, linearize, memory_budget, rank, mesh),
+        *(curvature, linearize, memory_budget, rank, mesh, progress),
     )
     is_mean_field = curvature == "diagonal" and not linearize
     fit = mean_field_posterior if is_mean_field else gauss_newton_posterior

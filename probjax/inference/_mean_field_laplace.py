@@ -39,7 +39,14 @@ from probjax.inference._row_model import (
 from probjax.inference._rows import local, row_type, summed
 from probjax.nn import Bayesian, Network
 from probjax.posteriors import MeanField, Weights
-from probjax.prediction import Likelihood, apply_likelihood, padded_size, predict, take_rows
+from probjax.prediction import (
+    Likelihood,
+    apply_likelihood,
+    padded_size,
+    predict,
+    row_progress,
+    take_rows,
+)
 
 _WIDTHS = 2.0 ** np.arange(4, -11, -1)  # Of the default prior, relative to the weights' size.
 _TRIAL_ROWS, _TOLERANCE = 512, 0.02  # Training rows, and the nats a target that draws may lose.
@@ -55,10 +62,9 @@ def mean_field_posterior(model: Any, data: Any, validation_data: Any, options: O
     def shuffled(data: Any, name: str) -> Iterator[Any]:
         return _padded(_shuffled(batches(data, name, placement), options), can_pad, options)
 
-    with local(placement).active():
-        sums, seen = _information(
-            placed, network, shuffled(data, "data"), options, local(placement)
-        )
+    here = local(placement)
+    with here.active(), row_progress(NAME, None, options.progress) as report:
+        sums, seen = _information(placed, network, shuffled(data, "data"), options, here, report)
     fisher, log_likelihood = summed(sums, placement)
     if faulty := [name for name, value in fisher.items() if not np.isfinite(value).all()]:
         raise ValueError(
@@ -112,7 +118,12 @@ def _ignores_padding(weights: Weights, network: Network, likelihood: Likelihood,
 
 
 def _information(
-    weights: Weights, network: Network, batches: Iterator[Any], options: Options, here: Placement
+    weights: Weights,
+    network: Network,
+    batches: Iterator[Any],
+    options: Options,
+    here: Placement,
+    report: Callable[[int], None],
 ) -> tuple[Any, list[Any]]:
     """The Fisher information of each weight with the log-likelihood, and the first few batches."""
     distribution = functools.partial(apply_likelihood, options.likelihood)
@@ -140,6 +151,7 @@ def _information(
         return jax.tree.map(jnp.add, totals, (part, log_prob))
 
     totals, seen = (jax.tree.map(jnp.zeros_like, weights), jnp.zeros(())), list[Any]()
+    done = 0
     for i, (x, y, sample_weights, numbers) in enumerate(batches):
         if i == 0 and not is_rowwise(weights, network, x):
             check_rows_are_independent(weights, network, x, NAME)
@@ -151,8 +163,9 @@ def _information(
         if np.isneginf(totals[1]) and options.prior is None:  # Under a prior, any targets will do.
             d = distribution(forward(weights, network, x))
             checked_targets(d, y, sample_weights, numbers, "data")
-        if sum(len(numbers) for *_, numbers in seen) < _TRIAL_ROWS:
+        if done < _TRIAL_ROWS:
             seen.append((x, y, sample_weights, numbers))
+        report(done := done + len(numbers))
     return jax.device_get(totals), seen
 
 
@@ -194,7 +207,7 @@ def _mean_nll(
     settings: Any = {"key": jax.random.key(0), "method": method, "mesh": local(placement).mesh}
     sums = np.zeros(2)
     for x, y, sample_weights, numbers in batches:
-        d = predict(model, x, options.likelihood, **settings).distribution
+        d = predict(model, x, options.likelihood, progress=False, **settings).distribution
         real = slice(len(numbers)) if len(numbers) < len(y) else ...
         y = checked_targets(d, y, sample_weights, numbers, name)
         log_probs = weighted_log_prob(d, y, weights_for(d, sample_weights), NAME)

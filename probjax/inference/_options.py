@@ -36,6 +36,7 @@ class Options:
     memory_budget: int
     rank: int | None
     mesh: Mesh | None
+    progress: bool
 
     def bayesianized(self, model: Any, prior: Prior | None) -> Bayesian:
         bayesian = bayesianize(model, prior=prior, select=self.select)

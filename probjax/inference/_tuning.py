@@ -8,7 +8,7 @@ import numpy as np
 from probjax.inference._accumulate import Totals
 
 _STEPS = 20  # Of a factor e² in a variance, to find a maximum. Only degenerate data take them all.
-_TRIAL_FACTORS = np.log(3.0) * np.arange(-6, 3)  # Logs, for the scale that the evidence chose.
+TRIAL_FACTORS = [3.0**n for n in range(-6, 3)]  # For the scale that the evidence chose.
 
 
 def effective_parameters(eigenvalues: np.ndarray, variance: float) -> float:
@@ -54,17 +54,21 @@ def noise_by_evidence(eigenvalues: np.ndarray, totals: Totals) -> float:
     return math.sqrt(_root(slope, squares / targets)) if squares else 1.0
 
 
-def best_factor(loss: Callable[[float], float]) -> float:
-    """The factor that minimizes ``loss``: on a grid, then at the vertex of a parabola."""
-    losses = {point: loss(math.exp(point)) for point in _TRIAL_FACTORS}
-    values = list(losses.values())
+def best_factor(losses_at: Callable[[list[float]], list[float]]) -> float | None:
+    """The factor with the least loss: on a grid, then at the vertex of a parabola.
+
+    ``None`` if the loss is not finite even for the smallest.
+    """
+    values = losses_at(TRIAL_FACTORS)
+    if not np.isfinite(values[0]):
+        return None
+    losses = dict(zip(TRIAL_FACTORS, values, strict=True))
     i = int(np.argmin(values))
     if 0 < i < len(values) - 1 and np.isfinite(values[i - 1 : i + 2]).all():
         before, here, after = values[i - 1 : i + 2]
-        steps = (before - after) / (before - 2 * here + after) / 2
-        vertex = _TRIAL_FACTORS[i] + steps * np.log(3.0)
-        losses[vertex] = loss(math.exp(vertex))
-    return math.exp(min(losses, key=losses.__getitem__))
+        vertex = TRIAL_FACTORS[i] * 3 ** ((before - after) / (before - 2 * here + after) / 2)
+        (losses[vertex],) = losses_at([vertex])
+    return min(losses, key=losses.__getitem__)
 
 
 def _root(decreasing: Callable[[float], float], guess: float) -> float:

@@ -9,6 +9,7 @@ from flax import nnx
 from numpy.testing import assert_allclose
 
 import probjax as pj
+from probjax.inference import _accumulate
 from probjax.nn._bayesian import linear_moments
 from probjax.prediction import _outputs, _progress
 from tests.nn.models import normal
@@ -37,6 +38,50 @@ def test_exact_moments_run_the_backbone_once(monkeypatch):
     program = f.lower(last_layer(), X).compile().as_text()
     assert len(re.findall(r" tanh\(", program)) == 1
     assert f"[24,{WIDTH}]" not in program
+
+
+class Counted(nnx.Sequential):
+    """A `Network` that adds to `batches` the number of rows in each of its passes."""
+
+    def __init__(self, batches):
+        def count(x):
+            batches.append(x.size // 3)
+            return x
+
+        super().__init__(
+            lambda x: jax.pure_callback(count, jax.typeof(x), x, vmap_method="expand_dims"),
+            Network(),
+        )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("curvature", "likelihood"),
+    [("kronecker", pj.likelihoods.categorical), ("low_rank", pj.Normal)],
+)
+def test_trial_priors_share_a_pass_over_the_validation_data(curvature, likelihood):
+    network, batches = Network(), []
+    features = jax.jit(lambda x: network.second(nnx.tanh(network.first(x))))(X)
+    outputs = np.asarray(network.head(features)) + 1.5 * np.asarray(Y)
+    y = outputs if likelihood is pj.Normal else outputs.argmax(1)
+
+    def prior_scale(model, x, **options):
+        options |= {"curvature": curvature, "validation_data": (x[8:], y[8:])}
+        posterior = pj.laplace_posterior(model, (x[:8], y[:8]), likelihood, **options)
+        return next(iter(posterior.prior().values())).scale
+
+    found = prior_scale(Counted(batches), X, select="head")
+    assert_allclose(found, prior_scale(network.head, features), rtol=1e-3)
+    assert 1 <= batches.count(16) <= 2
+
+
+def test_large_activations_make_smaller_chunks_and_long_passes_show(monkeypatch, capsys):
+    monkeypatch.setattr(_accumulate, "_MAX_ACTIVATIONS", 8 * WIDTH)
+    monkeypatch.setattr(_progress, "SECONDS_PER_LINE", 0)
+    monkeypatch.setattr(_progress, "is_watched", lambda: False)
+    last_layer(progress=False)
+    last_layer()
+    assert re.findall(r"laplace_posterior: .* (\d+)/24", capsys.readouterr().err) == ["8", "16"]
 
 
 @pytest.mark.parametrize(("mixes_rows", "batches"), [(False, 3), (True, 1)])

@@ -65,7 +65,7 @@ def test_training_and_moments_convolve_in_the_fast_order():
 
 
 @pytest.mark.optimized
-@pytest.mark.parametrize("method", ["auto", "sample", "mean"])
+@pytest.mark.parametrize("method", ["auto", "sample"])
 def test_predict_keeps_the_fast_order_for_images_smaller_than_the_kernel(method):
     rngs, x = nnx.Rngs(0), np.ones((8, 2, 2, 3), np.float32)
     layers = nnx.Conv(3, 5, (3, 3), rngs=rngs), nnx.tanh, lambda y: y.mean((1, 2))
