@@ -1,12 +1,13 @@
 """Matches targets to the distribution predicted for them, one to one."""
 
+import contextlib
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import Values, as_array, drop_trailing_ones, eagerly, widen
+from probjax._checks import Values, as_array, drop_trailing_ones, eagerly, is_traced, widen
 from probjax._promotion import standard_promotion
 from probjax._weighting import match_weights, ratio, weighted
 from probjax.constraints import Constraint
@@ -51,7 +52,8 @@ def match_targets(
             f"got {y.shape}{'. For one-hot labels, pass y.argmax(-1)' if is_one_hot else ''}"
         )
     weights = match_weights(weights, shape, caller)
-    with eagerly():  # Concrete targets stay so, and can be checked.
+    # Concrete targets stay so, and can be checked.
+    with contextlib.nullcontext() if is_traced(y) else eagerly():
         y = y.reshape(shape)
         if weights is not None:
             stand_in = jax.lax.stop_gradient(d.support.feasible_like(widen(y)))

@@ -35,9 +35,10 @@ class Weighting:
         self.objective = objective
         self._finder = getattr(objective, "weights_finder", None)
         self._weights_in: Callable[[Any], Any] = self._finder(model) if self._finder else _none
-        self.scale = self._mean_weight(source, placement)
+        mean = self._mean_weight(source, placement) if self._finder else None
+        self.scale = mean or 1.0
         with jax.set_mesh(None):  # An array, so that other data need no other program.
-            self._divisor = None if self.scale == 1 else jnp.asarray(self.scale)
+            self._divisor = jnp.asarray(mean) if mean else None
 
     def for_training(self, model: Any, batch: Any, *, key: Array, context: Context) -> Any:
         """The objective, with the loss for each unit of weight."""
@@ -59,19 +60,22 @@ class Weighting:
         x = jax.tree.map(lambda x: weighted(x, row_weights(weights)), batch[0])
         return x, jax.tree.map(lambda y: weighted(y, weights), batch[1])
 
-    def _mean_weight(self, source: Source, placement: Placement) -> float:
-        total, rows = 0.0, 0
-        for batch in source.held() if self._finder else ():
-            rows += (count := count_rows(batch))
+    def _mean_weight(self, source: Source, placement: Placement) -> float | None:
+        """Over all processes, unless there are no weights, or a bad one, which a step will name."""
+        total, rows, unweighted = 0.0, 0, 0
+        for batch in source.held():
+            rows += count_rows(batch)
             if (weights := self._weights_in(batch)) is None:
-                total += count
+                unweighted += count_rows(batch)
                 continue
             is_near = getattr(weights, "is_fully_addressable", True)
             for _, part in windows(weights if is_near else placement.fetch(weights)):
                 total += np.asarray(part, float).reshape(len(part), -1).max(1).sum()
-        if self._finder and source.parts > 1:
-            total, rows = np.sum(placement.from_all([float(total), rows]), 0)
-        return float(total / rows) if 0 < total < np.inf else 1.0  # A step names a bad weight.
+        if source.parts > 1:
+            total, rows, unweighted = np.sum(
+                placement.from_all([float(total), rows, unweighted]), 0
+            )
+        return float((total + unweighted) / rows) if 0 < total < np.inf else None
 
 
 def _none(batch: Any) -> None:

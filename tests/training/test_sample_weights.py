@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import probjax as pj
+from tests.compilations import compilations
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 COPIES = np.array([2, 0, 1, 3, 0, 0, 0, 0, 4, 1, 2])
@@ -94,6 +95,14 @@ def test_minibatch_gradients_are_unbiased():
     whole = fit(REPEATED, rate=1.0, epochs=1).model.linear.kernel[...] - start
     parts = fit(WEIGHTED, rate=1e-3, epochs=1, batch_size=4).model.linear.kernel[...] - start
     assert_allclose(parts / 1e-3 * 4 / 11, whole, atol=2e-3)
+
+
+def test_other_weights_and_sizes_compile_nothing():
+    fit(WEIGHTED, validation_data=WEIGHTED)
+    data = X[:10], Y[:10], np.ones(10, int)
+    with compilations() as compiled:
+        fit(data, validation_data=data)
+    assert compiled == []
 
 
 def test_padded_tokens_are_left_out():
