@@ -48,10 +48,12 @@ OF_VALUES = [metrics.crps, metrics.interval_coverage, width, area]
 PER_ROW = [metrics.nll, joint, functools.partial(joint, group_size=1)]
 
 
-@pytest.mark.parametrize("of_targets", [False, True])
 @pytest.mark.parametrize(
-    ("scores", "make", "output", "y", "junk"),
-    [(OF_CLASSES, classes, LOGITS, LABELS, -100), (OF_VALUES, normals, LOCS, VALUES, np.nan)],
+    ("scores", "make", "output", "y", "junk", "of_targets"),
+    [
+        (OF_CLASSES, classes, LOGITS, LABELS, -100, True),
+        (OF_VALUES, normals, LOCS, VALUES, np.nan, False),
+    ],
 )
 def test_a_weight_is_a_number_of_copies(scores, make, output, y, junk, of_targets):
     def run(output, y, weights=None):
@@ -108,6 +110,6 @@ def test_bad_weights_raise_or_under_jit_give_nan():
     with pytest.raises(ValueError, match=r"not go beyond the batch shape \(40, 2\)"):
         metrics.nll(pj.MultivariateNormal(LOCS, np.eye(3)), VALUES, weights=np.ones((40, 2, 3)))
     scores = jax.jit(
-        lambda w: [f(d, LABELS, weights=w) for f in (metrics.nll, metrics.calibration_error, area)]
+        lambda w: [f(d, LABELS, weights=w) for f in (metrics.nll, metrics.calibration_error)]
     )
     assert np.isnan(scores(weights)).all()

@@ -65,10 +65,10 @@ def fisher_diagonal(
         num_samples = 1
 
     @jax.vmap
-    def roots_of(*example: Any) -> Array:
+    def roots_of(output: Array, own: Any, key: Array) -> Array:
         if num_samples is None:
-            return root(information(distribution, *example))
-        return scores(distribution, *example, count=num_samples)
+            return root(information(distribution, output, own, key))
+        return scores(distribution, output, own, key, num_samples)
 
     roots = jnp.where(is_counted[:, None, None], roots_of(wide, sample_weights, keys), 0)
     return sum_of_squares(gradient, rows, roots.astype(outputs.dtype))

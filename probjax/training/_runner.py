@@ -138,12 +138,12 @@ class Runner:
         return self._programs[key]
 
     def _training(
-        self, sizes: _Sizes, start: TrainState, *args: Any
+        self, sizes: _Sizes, start: TrainState, scale: Array | None, *args: Any
     ) -> tuple[TrainState, dict[str, None], Array]:
         """The new state lacks the frozen arrays: to return them would be to copy them."""
 
         def step(state: TrainState, batch: Any, **options: Any) -> tuple[TrainState, _Metrics]:
-            objective = self._weighting.for_training
+            objective = self._weighting.divided(scale)
             options |= {"objective": objective, "dataset_size": sizes.dataset_size}
             state = state._replace(frozen=start.frozen)
             state, metrics = train_step(state, self._unpadded(batch, sizes.rows), **options)
@@ -169,8 +169,11 @@ class Runner:
         first, steps, share = map(self._scalar, (start, count, weight))
         width = jax.tree.leaves(block.batches)[0].shape[1] if block.is_padded else None
         program = self._program(self._training, block.rows, width, **self._options)
+        scale = self._scalar(self._weighting.scale) if self._weighting.scale else None
         with self._placement.active():
-            new, names, report = program(state, block.batches, first, steps, self._key, share)
+            new, names, report = program(
+                state, scale, block.batches, first, steps, self._key, share
+            )
         *columns, ok = np.asarray(report)[:count].T
         return (
             new._replace(frozen=state.frozen),

@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -26,7 +25,7 @@ class Weighting:
     """For one run. To an objective that is not ours, a third array may mean anything.
 
     Attributes:
-        scale: The mean weight of a row, or 1 where that cannot be known in advance.
+        scale: The mean weight of a row, if there are weights and they are known in advance.
     """
 
     def __init__(
@@ -35,15 +34,16 @@ class Weighting:
         self.objective = objective
         self._finder = getattr(objective, "weights_finder", None)
         self._weights_in: Callable[[Any], Any] = self._finder(model) if self._finder else _none
-        mean = self._mean_weight(source, placement) if self._finder else None
-        self.scale = mean or 1.0
-        with jax.set_mesh(None):  # An array, so that other data need no other program.
-            self._divisor = jnp.asarray(mean) if mean else None
+        self.scale = self._mean_weight(source, placement) if self._finder else None
 
-    def for_training(self, model: Any, batch: Any, *, key: Array, context: Context) -> Any:
-        """The objective, with the loss for each unit of weight."""
-        result = self.objective(model, batch, key=key, context=context)
-        return result if self._divisor is None else (result[0] / self._divisor, result[1])
+    def divided(self, scale: Array | None) -> Objective:
+        """The objective with its loss over ``scale``: an array, so that runs share a program."""
+
+        def objective(model: Any, batch: Any, *, key: Array, context: Context) -> Any:
+            loss, metrics = self.objective(model, batch, key=key, context=context)
+            return loss / scale, metrics
+
+        return self.objective if scale is None else objective
 
     def validation_size(self, rows: int, mean_weight: Array | None, batch: Any) -> Any:
         """The ``dataset_size`` that gives a unit of weight its share of the KL in training."""
@@ -82,9 +82,9 @@ def _none(batch: Any) -> None:
     return None
 
 
-def as_totals(metrics: Mapping[str, Any], scale: float = 1.0) -> dict[str, Any]:
+def as_totals(metrics: Mapping[str, Any], scale: float | None = None) -> dict[str, Any]:
     """The metrics of some batches, in a form that may be averaged by their numbers of rows."""
-    totals = {**metrics, "loss": metrics["loss"] * scale}
+    totals = {**metrics, "loss": metrics["loss"] * (scale or 1)}
     if ROW_WEIGHT not in metrics:
         return totals
     for name in metrics.keys() - {"loss", ROW_WEIGHT, TARGET_WEIGHT}:

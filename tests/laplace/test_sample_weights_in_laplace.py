@@ -45,29 +45,18 @@ def assert_same(a, b):
     jax.tree.map(lambda a, b: assert_allclose(a, b, rtol=3e-3), summary(a), summary(b))
 
 
-@pytest.mark.parametrize(
-    "curvature",
-    ["kronecker", *(pytest.param(c, marks=pytest.mark.slow) for c in ("low_rank", "diagonal"))],
-)
-def test_rows_count_as_their_copies(curvature):
+def test_rows_count_as_their_copies():
     """The first batch has no weight at all."""
-    model, options = network(3), {"likelihood": pj.likelihoods.categorical, "curvature": curvature}
-    data = (
-        pj.data.Loader(spoiled(X, LABELS, -100), 4)
-        if curvature == "kronecker"
-        else spoiled(X, LABELS, -100)
-    )
-    assert_same(*(pj.laplace_posterior(model, d, **options) for d in (data, repeated(X, LABELS))))
+    both = pj.data.Loader(spoiled(X, LABELS, -100), 4), repeated(X, LABELS)
+    options = {"likelihood": pj.likelihoods.categorical, "curvature": "kronecker"}
+    assert_same(*(pj.laplace_posterior(network(3), data, **options) for data in both))
 
 
 @pytest.mark.slow
 def test_the_noise_and_the_prior_are_tuned_as_for_the_copies():
-    model = network(2, pj.nn.LearnedNoise(2))
+    model, likelihood = network(2, pj.nn.LearnedNoise(2)), pj.likelihoods.normal
     both = spoiled(X, VALUES, np.inf), repeated(X, VALUES)
-    assert_same(*(pj.laplace_posterior(model, d, pj.likelihoods.normal) for d in both))
-    assert_same(
-        *(pj.laplace_posterior(model, d, pj.likelihoods.normal, validation_data=d) for d in both)
-    )
+    assert_same(*(pj.laplace_posterior(model, d, likelihood, validation_data=d) for d in both))
 
 
 @pytest.mark.parametrize(

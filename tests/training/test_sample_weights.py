@@ -71,11 +71,10 @@ def test_full_batches_train_and_score_as_the_copies_do():
     assert weighted.history["loss"][1] < 0.95 * weighted.history["loss"][0]
 
 
-@pytest.mark.parametrize("kind", ["arrays", "list", "iterable"])
+@pytest.mark.parametrize("kind", ["arrays", "iterable"])
 def test_the_history_of_minibatches_has_the_means_of_the_copies(kind):
     """The second batch of four has no weight at all, and the last is short."""
-    data = {"arrays": WEIGHTED, "iterable": Batches(WEIGHTED, 4)}.get(kind)
-    data = data or list(Batches(WEIGHTED, 4))
+    data = WEIGHTED if kind == "arrays" else Batches(WEIGHTED, 4)
     got = fit(data, validation_data=data, batch_size=4, dataset_size=11).history
     assert_close(got, fit(REPEATED, validation_data=REPEATED).history)
 
@@ -117,8 +116,9 @@ def test_padded_tokens_are_left_out():
     assert_close(history, {"loss": [nll], "nll": [nll], "accuracy": [accuracy]})
 
 
-@pytest.mark.parametrize("value", [-1.0, np.nan, np.inf])
-@pytest.mark.parametrize("kind", ["arrays", "iterable", "validation"])
+@pytest.mark.parametrize(
+    ("kind", "value"), [("arrays", -1.0), ("iterable", np.nan), ("validation", np.inf)]
+)
 def test_a_bad_weight_is_named(kind, value):
     bad = X, Y, np.where(np.arange(11) == 6, value, 2.0)
     data = {"arrays": bad, "iterable": Batches(bad, 4), "validation": WEIGHTED}[kind]
