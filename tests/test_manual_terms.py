@@ -10,6 +10,7 @@ TERMS = {
     "concepts.md": ["cold posterior", "ELBO"],
     "conformal.md": ["split conformal prediction", "APS", "RAPS", "Mondrian"],
     "flows.md": ["normalizing flow", "RealNVP", "MAF", "IAF", "neural spline flow"],
+    "hierarchical.md": ["hierarchical", "eight schools", "posterior predictive", "non-centered"],
     "jobs.md": ["multi-GPU", "data parallelism", "FSDP", "checkpointing", "preemption"],
     "laplace.md": ["KFAC", "last-layer Laplace", "marginal likelihood", "Thompson sampling"],
     "modules.md": [

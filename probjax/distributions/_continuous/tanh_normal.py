@@ -12,7 +12,7 @@ from probjax._pytree import static
 from probjax.bijectors import increasing_root, log_cosh, straight_through
 from probjax.constraints import interval, positive, real
 from probjax.distributions._base import Distribution, Param, Shape, divide, param
-from probjax.distributions._continuous.normal import Normal
+from probjax.distributions._continuous.normal import HALF_LOG_2PI, Normal
 
 
 class TanhNormal(Distribution):
@@ -77,11 +77,12 @@ class TanhNormal(Distribution):
     def _log_prob(self, x: Array) -> Array:
         width = 1.5 * self._gap  # Of the values that become the last draw.
         at_end, side = jnp.abs(x) >= 1 - self._gap, jnp.where(x < 0, -1, 1)
-        size = jnp.where(at_end, 0, side * x)
-        u = jnp.log1p(2 * size / (1 - size)) / 2
-        inside = self._normal._log_prob(side * u) - jnp.log((1 - size) * (1 + size))
-        beyond = divide(side * self.loc - math.log(2 / width - 1) / 2, self.scale)
-        return jnp.where(at_end, special.log_ndtr(beyond) - math.log(width), inside)
+        left = jnp.where(at_end, width, 1 - side * x)
+        u = jnp.log1p(2 * jnp.where(at_end, 1 - width, side * x) / left) / 2
+        z = divide(u - side * self.loc, self.scale)
+        stretch = jnp.where(at_end, width, left * (2 - left))
+        log_prob = _log_density_or_tail(z, stretch, at_end.astype(z.dtype))
+        return log_prob - jnp.where(at_end, 0, jnp.log(self.scale))
 
     def _log_cdf(self, x: Array) -> Array:
         return self._normal._log_cdf(_arctanh(x))
@@ -144,6 +145,26 @@ class TanhNormal(Distribution):
         far = (distance - math.log(2)) * _sech_squared(z) * step / 2
         log_coshes = jnp.where(is_narrow, weights * log_cosh(self.loc + narrow * z), far)
         return self._normal._entropy() - 2 * log_coshes.sum(0)
+
+
+def _tail(z: Array) -> tuple[Array, Array]:
+    """The normal's hazard at ``|z|``, and its density."""
+    hazard = special.normal_tail_hazard(jnp.where(z < 0, -z, z))
+    return hazard, jnp.exp(-z * (z / 2) - HALF_LOG_2PI)
+
+
+def _slope_in_z(_: Array, z: Array, stretch: Array, is_tail: Array) -> Array:
+    hazard, density = _tail(z)
+    hazard = jnp.where(z < 0, density * hazard / (hazard - density), hazard)
+    return -jnp.where(is_tail == 1, hazard, z)
+
+
+@special.with_partials(_slope_in_z, lambda _, z, stretch, __: -1 / stretch, special.zero_partial)
+def _log_density_or_tail(z: Array, stretch: Array, is_tail: Array) -> Array:
+    """The log of the normal's density, or mass above ``z``, over ``stretch``, in one logarithm."""
+    (hazard, density), is_most = _tail(z), (is_tail == 1) & (z < 0)
+    divisor = jnp.where(is_tail == 1, hazard, 1) / jnp.where(is_most, hazard - density, 1)
+    return jnp.where(is_most, 0, -z * (z / 2) - HALF_LOG_2PI) - jnp.log(stretch * divisor)
 
 
 def _sech_squared(u: Array) -> Array:

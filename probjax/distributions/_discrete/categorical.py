@@ -51,7 +51,9 @@ class Categorical(ClassProbs, LabelDistribution):
         mask: Values | None = None,
         validate_args: bool | None = None,
     ) -> None:
-        self._set(probs=probs, logits=logits, validate_args=validate_args, _paired=False)
+        # The mask is folded into the parameter, so it is no field.
+        self._set(**{name: f.default for name, f in self._fields.items()})
+        self._set(probs=probs, logits=logits, validate_args=validate_args)
         if mask is not None:
             self._check_one_of(self._forms)
             self._apply_mask(as_array(mask, "Categorical: mask"))

@@ -8,7 +8,7 @@ from jax import Array
 from probjax.bijectors import increasing_root
 from probjax.nn._flows.layers import MAX_LOG_SCALE, Layers, Network, dense
 
-_GAIN = 4.0  # Of the logs of the positive weights, so that they train as fast as the others.
+_GAIN = 4.0  # Of the weights, which would otherwise take many steps to make a sharp bend.
 
 
 class BlockAutoregressiveLayers(Layers):
@@ -31,7 +31,7 @@ class BlockAutoregressiveLayers(Layers):
             if depth == len(network.kernels):  # Only the shift sees its entry, and starts small.
                 within, size = within & (np.arange(len(columns)) % 2 == 0), 10 * size
             positive = jnp.where(within, jax.nn.softplus(_GAIN * kernel) * (2 / size), 0)
-            kernels.append(jnp.where(rows[:, None] < columns, kernel, positive))
+            kernels.append(jnp.where(rows[:, None] < columns, _GAIN * kernel, positive))
         # The units of a block start by bending at different places.
         block = network.biases[0].shape[-1] // self.features
         spread = np.tile(np.linspace(-3, 3, block + 2, dtype=np.float32)[1:-1], self.features)

@@ -66,6 +66,7 @@ def _solve(
     def combine(weights: Array | np.ndarray, slopes: Array) -> Array:
         return (jnp.asarray(weights, start.dtype) * jnp.moveaxis(slopes, 0, -1)).sum(-1)
 
+    @jax.checkpoint  # Or a skipped step would fill all that this one stores with zeros.
     def attempt(state: _State) -> _State:
         z, t, size = state
         is_last = size >= 1 - t
