@@ -77,8 +77,8 @@ def compare(libraries, case, layout, mode):
     for name, library in libraries.items():
         try:
             function, seconds = compiled(program(library, case, mode), arguments)
-        except (AttributeError, KeyError, NotImplementedError, TypeError, ValueError):
-            if name in ("probjax", "NumPyro"):
+        except (AttributeError, KeyError, NotImplementedError, TypeError, ValueError) as error:
+            if name == "probjax" or (name == "NumPyro" and not isinstance(error, AttributeError)):
                 raise
             continue
         if name in ("probjax", "NumPyro") or not may_hang(function, layout):

@@ -1,4 +1,4 @@
-"""The cases of `densities.py`: every family and KL divergence that NumPyro has too.
+"""The cases of `densities.py`: every family and KL divergence that NumPyro or TFP has too.
 
 A case gives the parameters for a layout, and `density_peers.py` says how each library takes them.
 """
@@ -136,6 +136,19 @@ _CASES = [
     Case("Weibull", lambda d: (d.size(), d.size()), _positive),
     Case("Pareto", lambda d: (d.size(), d.shape()), lambda rng, n, s, _: s / _unit(rng, n)),
     *(Case(f, lambda d: (d.shape(), d.shape()), _unit) for f in ["Beta", "Kumaraswamy"]),
+    Case("BetaProportion", lambda d: (d.chance(), d.shape()), _unit),
+    Case("Gompertz", lambda d: (d.size(), d.size()), _unit),
+    Case("Levy", lambda d: (-d.size(), d.size()), _positive),
+    Case("Dagum", lambda d: (d.size(), d.size(), d.size()), _positive),
+    Case("Horseshoe", lambda d: (d.size(),), _real()),
+    _located("SoftLaplace"),
+    _located("LogLogistic", values=_positive),
+    _located("LogitNormal", values=_unit),
+    *(
+        _located(family, lambda d: (d.place(), d.size(), d.size()))
+        for family in ["TwoPieceNormal", "ExponentiallyModifiedGaussian"]
+    ),
+    _located("JohnsonSU", lambda d: (d.real(), d.size(), d.place(), d.size())),
     Case("RelaxedBernoulli", lambda d: (d.size(), d.real()), _unit),
     Case("Transformed Normal", lambda d: (d.real(), d.size()), _unit),
     Case("TanhNormal", lambda d: (d.real(), d.size()), _unit),
@@ -147,6 +160,9 @@ _CASES = [
     Case("Geometric", lambda d: (d.chance(),), _below(10)),
     Case("Poisson", lambda d: (d.shape(),), lambda rng, n, rate: rng.poisson(rate, n)),
     Case("NegativeBinomial", lambda d: (d.shape(), d.real()), _below(50)),
+    Case("NegativeBinomial2", lambda d: (d.shape(), d.shape()), _below(50)),
+    Case("Skellam", lambda d: (d.shape(), d.shape()), _below(10), 20_000),
+    Case("Zipf", lambda d: (1 + d.size(),), lambda rng, n, _: rng.integers(1, 50, n)),
     Case("ZeroInflated Poisson", lambda d: (d.shape(), d.chance()), _below(10)),
     Case("DiscreteUniform", lambda d: (-d.count(), d.count()), _below(10)),
     Case("Categorical, 10", lambda d: (d.real(10),), _below(10), 10_000),

@@ -11,7 +11,9 @@ import jax.numpy as jnp
 _SAME_ORDER = """Normal Laplace Logistic Cauchy Gumbel LogNormal StudentT AsymmetricLaplace VonMises
 Uniform LogUniform HalfNormal HalfCauchy Exponential Chi2 Gamma InverseGamma Weibull Pareto Beta
 Kumaraswamy BetaBinomial Poisson DiscreteUniform OrderedLogistic Dirichlet MultivariateStudentT
-LowRankMultivariateNormal MatrixNormal"""
+LowRankMultivariateNormal MatrixNormal BetaProportion Gompertz Levy Dagum Horseshoe SoftLaplace
+LogLogistic LogitNormal TwoPieceNormal ExponentiallyModifiedGaussian JohnsonSU NegativeBinomial2
+Skellam Zipf"""
 
 
 def _common(d):

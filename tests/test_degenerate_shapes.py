@@ -39,12 +39,15 @@ WITHOUT = {
     "mean": NO_MOMENTS,
     "variance": NO_MOMENTS,
     "entropy": NO_MOMENTS | {"Mixture", "MixtureSameFamily"},
-    "mode": NO_MODE | {"DirichletMultinomial", "Multinomial"},
+    "mode": NO_MODE | {"DirichletMultinomial", "Multinomial", "Tweedie"},
     "kl": {
         *RELAXED,
         *MIXTURES,
         *("BetaBinomial", "Censored", "DirichletMultinomial", "FisherSnedecor"),
         *("GeneralizedExtremeValue", "GeneralizedNormal", "GeneralizedPareto", "HalfStudentT"),
+        *("Dagum", "DiscretizedLogisticMixture", "ExponentiallyModifiedGaussian", "Gompertz"),
+        *("Horseshoe", "Hypergeometric", "JohnsonSU", "Levy", "LogLogistic", "Rice", "Skellam"),
+        *("SkewNormal", "SoftLaplace", "Tweedie", "TwoPieceNormal"),
         *("Kumaraswamy", "Logistic", "MultivariateStudentT", "StudentT", "Triangular", "Truncated"),
     },
 }

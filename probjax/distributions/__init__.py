@@ -31,33 +31,51 @@ from probjax.distributions._combinators.truncated import Truncated
 from probjax.distributions._combinators.zero_inflated import ZeroInflated
 from probjax.distributions._continuous.asymmetric_laplace import AsymmetricLaplace
 from probjax.distributions._continuous.beta import Beta
+from probjax.distributions._continuous.beta_proportion import BetaProportion
 from probjax.distributions._continuous.cauchy import Cauchy
 from probjax.distributions._continuous.chi2 import Chi2
 from probjax.distributions._continuous.continuous_bernoulli import ContinuousBernoulli
+from probjax.distributions._continuous.dagum import Dagum
 from probjax.distributions._continuous.exponential import Exponential
+from probjax.distributions._continuous.exponentially_modified_gaussian import (
+    ExponentiallyModifiedGaussian,
+)
 from probjax.distributions._continuous.fisher_snedecor import FisherSnedecor
+from probjax.distributions._continuous.frechet import Frechet
 from probjax.distributions._continuous.gamma import Gamma
 from probjax.distributions._continuous.generalized_extreme_value import GeneralizedExtremeValue
 from probjax.distributions._continuous.generalized_normal import GeneralizedNormal
 from probjax.distributions._continuous.generalized_pareto import GeneralizedPareto
+from probjax.distributions._continuous.gompertz import Gompertz
 from probjax.distributions._continuous.gumbel import Gumbel
 from probjax.distributions._continuous.half_cauchy import HalfCauchy
 from probjax.distributions._continuous.half_normal import HalfNormal
 from probjax.distributions._continuous.half_student_t import HalfStudentT
+from probjax.distributions._continuous.horseshoe import Horseshoe
 from probjax.distributions._continuous.inverse_gamma import InverseGamma
 from probjax.distributions._continuous.inverse_gaussian import InverseGaussian
+from probjax.distributions._continuous.johnson_su import JohnsonSU
 from probjax.distributions._continuous.kumaraswamy import Kumaraswamy
 from probjax.distributions._continuous.laplace import Laplace
+from probjax.distributions._continuous.levy import Levy
+from probjax.distributions._continuous.log_logistic import LogLogistic
 from probjax.distributions._continuous.log_normal import LogNormal
 from probjax.distributions._continuous.log_uniform import LogUniform
 from probjax.distributions._continuous.logistic import Logistic
+from probjax.distributions._continuous.logit_normal import LogitNormal
 from probjax.distributions._continuous.normal import HALF_LOG_2PI, Normal
 from probjax.distributions._continuous.pareto import Pareto
+from probjax.distributions._continuous.rayleigh import Rayleigh
 from probjax.distributions._continuous.relaxed_bernoulli import RelaxedBernoulli
+from probjax.distributions._continuous.rice import Rice
+from probjax.distributions._continuous.skew_normal import SkewNormal
+from probjax.distributions._continuous.soft_laplace import SoftLaplace
 from probjax.distributions._continuous.student_t import StudentT
 from probjax.distributions._continuous.tanh_normal import TanhNormal
 from probjax.distributions._continuous.triangular import Triangular
 from probjax.distributions._continuous.truncated_normal import TruncatedNormal
+from probjax.distributions._continuous.tweedie import Tweedie
+from probjax.distributions._continuous.two_piece_normal import TwoPieceNormal
 from probjax.distributions._continuous.uniform import Uniform
 from probjax.distributions._continuous.von_mises import VonMises
 from probjax.distributions._continuous.weibull import Weibull
@@ -67,10 +85,15 @@ from probjax.distributions._discrete.binomial import Binomial
 from probjax.distributions._discrete.categorical import Categorical
 from probjax.distributions._discrete.deterministic import Deterministic
 from probjax.distributions._discrete.discrete_uniform import DiscreteUniform
+from probjax.distributions._discrete.discretized_logistic_mixture import DiscretizedLogisticMixture
 from probjax.distributions._discrete.geometric import Geometric
+from probjax.distributions._discrete.hypergeometric import Hypergeometric
 from probjax.distributions._discrete.negative_binomial import NegativeBinomial
+from probjax.distributions._discrete.negative_binomial2 import NegativeBinomial2
 from probjax.distributions._discrete.ordered_logistic import OrderedLogistic
 from probjax.distributions._discrete.poisson import Poisson
+from probjax.distributions._discrete.skellam import Skellam
+from probjax.distributions._discrete.zipf import Zipf
 from probjax.distributions._interop.to_numpyro import to_numpyro
 from probjax.distributions._kl.registry import (
     cross_entropy,
@@ -101,41 +124,53 @@ __all__ = [
     "Bernoulli",
     "Beta",
     "BetaBinomial",
+    "BetaProportion",
     "Binomial",
     "Categorical",
     "Cauchy",
     "Censored",
     "Chi2",
     "ContinuousBernoulli",
+    "Dagum",
     "Deterministic",
     "Dirichlet",
     "DirichletMultinomial",
     "DiscreteUniform",
+    "DiscretizedLogisticMixture",
     "Distribution",
     "Exponential",
     "ExponentialFamily",
+    "ExponentiallyModifiedGaussian",
     "FisherSnedecor",
+    "Frechet",
     "Gamma",
     "GeneralizedExtremeValue",
     "GeneralizedNormal",
     "GeneralizedPareto",
     "Geometric",
+    "Gompertz",
     "Gumbel",
     "HalfCauchy",
     "HalfNormal",
     "HalfStudentT",
+    "Horseshoe",
+    "Hypergeometric",
     "Independent",
     "InverseGamma",
     "InverseGaussian",
     "InverseWishart",
+    "JohnsonSU",
     "Joint",
     "JointNamed",
     "Kumaraswamy",
     "LKJCholesky",
     "Laplace",
+    "Levy",
+    "LogLogistic",
     "LogNormal",
     "LogUniform",
     "Logistic",
+    "LogitNormal",
     "LowRankMultivariateNormal",
     "Masked",
     "MatrixNormal",
@@ -146,6 +181,7 @@ __all__ = [
     "MultivariateNormalDiag",
     "MultivariateStudentT",
     "NegativeBinomial",
+    "NegativeBinomial2",
     "Normal",
     "OneHotCategorical",
     "OneHotCategoricalStraightThrough",
@@ -153,20 +189,28 @@ __all__ = [
     "Param",
     "Pareto",
     "Poisson",
+    "Rayleigh",
     "RelaxedBernoulli",
     "RelaxedOneHotCategorical",
+    "Rice",
+    "Skellam",
+    "SkewNormal",
+    "SoftLaplace",
     "StudentT",
     "TanhNormal",
     "TransformedDistribution",
     "Triangular",
     "Truncated",
     "TruncatedNormal",
+    "Tweedie",
+    "TwoPieceNormal",
     "Uniform",
     "VonMises",
     "VonMisesFisher",
     "Weibull",
     "Wishart",
     "ZeroInflated",
+    "Zipf",
     "cross_entropy",
     "empirical_kl",
     "kl_divergence",

@@ -5,12 +5,13 @@ gives NaN, or the lowest int32 where draws are integers.
 """
 
 from probjax.samplers._categorical import categorical
-from probjax.samplers._counts import binomial, multinomial, poisson
+from probjax.samplers._counts import binomial, hypergeometric, multinomial, poisson
 from probjax.samplers._gamma import beta, dirichlet, gamma, log_gamma, scaled_log_gamma
 from probjax.samplers._noise import Noise, as_seed, flat_index
 from probjax.samplers._rejection import INVALID_COUNT
 from probjax.samplers._standard import normal, open_uniform, quarter_sine
 from probjax.samplers._von_mises import von_mises
+from probjax.samplers._zipf import zipf
 
 __all__ = [
     "beta",

@@ -1,7 +1,8 @@
-"""Poisson, binomial and multinomial draws that are exact to the unit in float32.
+"""Poisson, binomial, multinomial and hypergeometric draws that are exact to the unit in float32.
 
 A mean below 10 is inverted. A larger one goes through transformed rejection, from Hörmann (1993),
-"The generation of binomial random variates", whose hat also covers the Poisson limit.
+"The generation of binomial random variates", whose hat also covers the Poisson limit. A
+hypergeometric one goes through the ratio of uniforms, with the bounds of Stadlober (1990).
 """
 
 import functools
@@ -28,7 +29,7 @@ from probjax.samplers._rejection import (
     if_any,
     rejected,
 )
-from probjax.special import atanh_remainder, float_bits, stirling
+from probjax.special import atanh_remainder, float_bits, log_hypergeometric, stirling
 
 _MAX_RATE = 2e9  # Leaves thousands of standard deviations below the largest int32.
 _SMALL_MEAN = 10
@@ -101,6 +102,21 @@ def multinomial(
     n, p = _as_count(total_count, "multinomial"), as_classes(probs, "probs", "multinomial")
     shape = result_shape(shape, "multinomial", total_count=n.shape, probs=p.shape[:-1])
     return _multinomial(as_seed(key, "multinomial"), n, p, shape)
+
+
+@jax.jit(static_argnums=4)
+def hypergeometric(key: Array, total: Array, successes: Array, draws: Array, shape: Shape) -> Array:
+    """Int32 numbers of successes among draws without replacement, from valid counts as floats."""
+    total, successes, draws = lax.stop_gradient((total, successes, draws))
+    # Counts the rarer kind in the smaller part, which may be the part that is not drawn.
+    rare, few = jnp.minimum(successes, total - successes), jnp.minimum(draws, total - draws)
+    mean = jnp.where(draws < 2.0**31, few * (rare / jnp.maximum(total, 1)), jnp.nan)
+    peak = log_hypergeometric(jnp.floor((few + 1) * ((rare + 1) / (total + 2))), total, rare, few)
+    methods, seed = (_invert_hypergeometric, _propose_hypergeometric), as_seed(key, "sample")
+    k = _by_mean(*methods, seed, shape, mean, mean, total, rare, few, peak)
+    drawn = jnp.where(few < draws, rare.astype(jnp.int32) - k, k)
+    count = jnp.where(rare < successes, draws.astype(jnp.int32) - drawn, drawn)
+    return jnp.where(k < 0, INVALID_COUNT, count)
 
 
 def _as_count(total_count: ArrayLike, caller: str) -> Array:
@@ -182,6 +198,13 @@ def _invert_binomial(noise: Noise, n: Array, p: Array) -> Array:
     return _invert(noise, p, lambda k: (trials - (k - 1)) * odds * (1 / k))
 
 
+def _invert_hypergeometric(
+    noise: Noise, mean: Array, total: Array, rare: Array, few: Array, _: Array
+) -> Array:
+    rest = total - rare - few
+    return _invert(noise, mean, lambda k: (rare - (k - 1)) * (few - (k - 1)) / (k * (rest + k)))
+
+
 def _invert(noise: Noise, parameter: Array, ratio: Callable[[int], Array]) -> Array:
     """Inversion, from ``ratio(k) = P(k) / P(k - 1)``. A ``parameter`` of NaN gives no count.
 
@@ -204,6 +227,19 @@ def _propose_binomial(noise: Noise, n: Array, p: Array) -> Array:
     """For ``p <= 1 / 2``."""
     mean = n.astype(p.dtype) * p
     return _transformed_rejection(noise, mean, p, functools.partial(_binomial_mass, n, mean))
+
+
+def _propose_hypergeometric(
+    noise: Noise, mean: Array, total: Array, rare: Array, few: Array, log_peak: Array
+) -> Array:
+    variance = mean * (1 - rare / total) * ((total - few) / (total - 1))
+    width = jnp.sqrt(2 / math.e * (variance + 0.5)) + (1.5 - math.sqrt(3 / math.e))
+    v, u = noise.pair(mean.dtype)
+    k = jnp.floor(mean + 0.5 + width * opaque(v / u))
+    accepted = (k >= 0) & (k <= jnp.minimum(rare, few))
+    accepted &= u * u < jnp.exp(log_hypergeometric(k, total, rare, few) - log_peak)
+    count = jnp.where(accepted, k.astype(jnp.int32), rejected(jnp.int32))
+    return jnp.where(mean >= _SMALL_MEAN, count, 0)
 
 
 def _poisson_mass(rate: Array, count: Array, excess: Array) -> Array:

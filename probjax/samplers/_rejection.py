@@ -29,7 +29,7 @@ Proposal: TypeAlias = Callable[..., Array]
 _Arrays = TypeVar("_Arrays")
 
 INVALID_COUNT = jnp.iinfo(jnp.int32).min
-# Every proposal here succeeds with probability above 0.65, so 64 fail with less than 1e-29.
+# Every proposal here succeeds with probability above 0.5, so 64 fail with less than 1e-19.
 _MAX_ROUNDS = 64
 _MANY_DRAWS = 1024  # Fewer do not repay the fixed costs of the schedule for a CPU.
 _LONG_AXIS = 512  # On a CPU, XLA vectorises only the last axis, and leaves a remainder in each row.

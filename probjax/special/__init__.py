@@ -32,6 +32,14 @@ from probjax.special._elementary import (
     xlogy,
 )
 from probjax.special._elementwise import elementwise, float_bits
+from probjax.special._families.counts import log_hypergeometric, log_negative_binomial, log_skellam
+from probjax.special._families.exponential_integral import log_scaled_exp1
+from probjax.special._families.peaked_sums import (
+    lattice,
+    log_poisson_gamma_tail,
+    log_tweedie_series,
+)
+from probjax.special._families.zeta import log_hurwitz_zeta, log_zeta
 from probjax.special._incomplete_beta import (
     betainc,
     betainc_logit,
@@ -41,6 +49,7 @@ from probjax.special._incomplete_beta import (
     betaincinv_logit,
     log_betainc,
     log_betainc_logit,
+    log_betainc_odds,
     log_betaincc,
 )
 from probjax.special._incomplete_gamma import (

@@ -16,17 +16,17 @@ from probjax.special._elementwise import elementwise, float_bits, nan_unless
 from probjax.special._log_gamma import LOG_SQRT_2PI
 from probjax.special._polynomials import nested, polynomial
 
-_RADIUS = {32: 12, 64: 30}
+RADIUS = {32: 12, 64: 30}
 _SERIES_TERMS = {32: 20, 64: 48}
 _DEBYE_TERMS = {32: 8, 64: 14}
 # Of 1 - I_1(x) / I_0(x) in powers of 1 / x: the quotient of Hankel's expansions (DLMF 10.40.1).
 _I0E_SLOPE = (1 / 2, 1 / 8, 1 / 8, 25 / 128, 13 / 32, 1073 / 1024, 103 / 32, 375733 / 32768)
 
 
-def _log_series(v: Array, x: Array) -> Array:
-    """``log(I_v(x) gamma(v + 1) / (x / 2)**v)``."""
-    terms = _SERIES_TERMS[float_bits(x)]
-    return jnp.log1p(nested(lambda k, inner: x * x / (4 * k * (v + k)) * (1 + inner), terms, x))
+def log_series(v: Array, square: Array) -> Array:
+    """``log(I_v(x) gamma(v + 1) / (x / 2)**v)``, from the square of ``x``."""
+    terms = _SERIES_TERMS[float_bits(v)]
+    return jnp.log1p(nested(lambda k, inner: square / (4 * k * (v + k)) * (1 + inner), terms, v))
 
 
 @with_partials(lambda r, v, x: v / r, lambda r, v, x: x / r)
@@ -34,10 +34,9 @@ def _radius(v: Array, x: Array) -> Array:
     return jnp.hypot(v, x)
 
 
-def _log_debye_correction(v: Array, x: Array) -> Array:
+def log_debye_correction(v: Array, r: Array) -> Array:
     """``log(I_v(x)) - r + v asinh(v / x)``."""
-    r = _radius(v, x)
-    terms = [polynomial(row, (v / r) ** 2) for row in DEBYE[1 : _DEBYE_TERMS[float_bits(x)]]]
+    terms = [polynomial(row, (v / r) ** 2) for row in DEBYE[1 : _DEBYE_TERMS[float_bits(r)]]]
     return jnp.log1p(polynomial(terms, 1 / r) / r) - jnp.log(r) / 2 - LOG_SQRT_2PI
 
 
@@ -56,18 +55,18 @@ def log_bessel_ive(order: Array, x: Array) -> Array:
         ``log(I_order(x)) - x``, also where SciPy's ``ive`` underflows.
     """
     v, r = order, _radius(order, x)
-    series = log_poisson(v, x / 2) - x / 2 + _log_series(v, x)
+    series = log_poisson(v, x / 2) - x / 2 + log_series(v, x * x)
     gap = v * (v / (r + x))  # r - x
     asinh = jnp.where(v < x, jnp.log1p((v + gap) / x), log_quotient(v + r, x))
-    debye = gap - v * asinh + _log_debye_correction(v, x)
-    value = jnp.where(r < _RADIUS[float_bits(x)], series, jnp.where(r == jnp.inf, -r, debye))
+    debye = gap - v * asinh + log_debye_correction(v, r)
+    value = jnp.where(r < RADIUS[float_bits(x)], series, jnp.where(r == jnp.inf, -r, debye))
     return nan_unless((v >= 0) & (x >= 0), jnp.where(x == jnp.inf, -jnp.inf, value))
 
 
 def _log_i0e_slope(_: Array, x: Array) -> Array:
     """``I_1(x) / I_0(x) - 1``, from its asymptotic series where the difference would cancel."""
     series = -polynomial(_I0E_SLOPE, 1 / x) / x
-    return jnp.where(x < _RADIUS[32], lax.bessel_i1e(x) / lax.bessel_i0e(x) - 1, series)
+    return jnp.where(x < RADIUS[32], lax.bessel_i1e(x) / lax.bessel_i0e(x) - 1, series)
 
 
 @with_partials(_log_i0e_slope)
@@ -98,7 +97,7 @@ def bessel_iv_ratio(order: Array, x: Array) -> Array:
     # Outside the radius, the ratio is the slope of Debye's log(I_v(x) / x**v). Both forms of its
     # leading term are x / (r + v); the first keeps an accurate slope as it levels off at 1.
     leading = jnp.where(v < x, 1 - (v + v * (v / (r + x))) / (r + v), x / (r + v))
-    debye = leading + derivative(_log_debye_correction, 1)(v, x)
-    value = jnp.where(r < _RADIUS[float_bits(x)], fraction, debye)
+    debye = leading + derivative(lambda x: log_debye_correction(v, _radius(v, x)))(x)
+    value = jnp.where(r < RADIUS[float_bits(x)], fraction, debye)
     limit = jnp.where(v < x, 1, jnp.where(x < v, 0, jnp.nan))
     return nan_unless((v >= 0) & (x >= 0), jnp.where(r == jnp.inf, limit, value))

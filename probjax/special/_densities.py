@@ -64,7 +64,7 @@ def _log_binomial(p: Proportion) -> Array:
     return jnp.where(jnp.isinf(p.a - p.b) & ~jnp.isnan(p.x), -jnp.inf, value)
 
 
-def _log_mass(p: Proportion) -> Array:
+def log_mass(p: Proportion) -> Array:
     """`_log_binomial`, relatively accurate too where one outcome is nearly certain."""
     n = p.a + p.b
     all_alike = jnp.where(n == 0, 0, n * jnp.where(p.a == 0, p.log_y, p.log_x))
@@ -144,7 +144,7 @@ def log_binomial(successes: Array, failures: Array, probs: Array) -> Array:
     Returns:
         ``log(C(s + f, s) probs**s (1 - probs)**f)``.
     """
-    return _log_mass(Proportion.from_probs(successes, failures, probs))
+    return log_mass(Proportion.from_probs(successes, failures, probs))
 
 
 @elementwise
@@ -161,7 +161,7 @@ def log_binomial_logit(successes: Array, failures: Array, logits: Array) -> Arra
     Returns:
         `log_binomial` at ``probs = logits_to_probs(logits)``, even if that rounds to 0 or 1.
     """
-    return _log_mass(Proportion.from_logits(successes, failures, logits))
+    return log_mass(Proportion.from_logits(successes, failures, logits))
 
 
 @elementwise
@@ -239,7 +239,7 @@ def log_beta_binomial(a: Array, b: Array, successes: Array, failures: Array) -> 
     return jnp.where(k + f == 0, 0, value)
 
 
-def _poisson_rate_score(k: Array, rate: Array) -> Array:
+def poisson_rate_score(k: Array, rate: Array) -> Array:
     """``k / rate - 1``, which is -1 at ``k = 0`` whatever the rate."""
     score = relative_difference(k, jnp.where((k == 0) & (rate == 0), 1, rate))
     return nan_unless((k >= 0) & (rate >= 0), score)
@@ -248,7 +248,7 @@ def _poisson_rate_score(k: Array, rate: Array) -> Array:
 @elementwise
 @with_partials(
     lambda _, k, rate: jnp.where((k == 0) & (rate >= 0), 0, log_ratio(k, rate)),
-    lambda _, k, rate: -_poisson_rate_score(k, rate),
+    lambda _, k, rate: -poisson_rate_score(k, rate),
 )
 @jax.jit
 def poisson_deviance(k: Array, rate: Array) -> Array:
@@ -273,7 +273,7 @@ def _poisson_count_score(_: Array, k: Array, rate: Array) -> Array:
 
 
 @elementwise
-@with_partials(_poisson_count_score, lambda _, k, rate: _poisson_rate_score(k, rate))
+@with_partials(_poisson_count_score, lambda _, k, rate: poisson_rate_score(k, rate))
 @jax.jit
 def log_poisson(k: Array, rate: Array) -> Array:
     """The Poisson log-probability, in the saddle-point form of Loader (2000).

@@ -78,6 +78,17 @@ def _tail_at_logit(a: Array, b: Array, logit: Array) -> Tail:
     return _tail(Proportion.from_logits(a, b, logit))
 
 
+def _tail_at_odds(a: Array, b: Array, odds: Array) -> Tail:
+    return _tail(Proportion.from_odds(a, b, odds))
+
+
+@elementwise
+@with_partials(None, None, lambda _, a, b, odds: _tail_at_odds(a, b, odds).side_rate(False) / odds)
+def log_betainc_odds(a: Array, b: Array, odds: Array) -> Array:
+    """`log_betainc_logit` from finite odds, whose digits a large logit would not keep."""
+    return _tail_at_odds(a, b, odds).log_side(upper=False)
+
+
 def _log_density(a: Array, b: Array, x: Array) -> Array:
     """`log_beta_density`, extended to the shapes at which all the mass sits at one end."""
     degenerate = (jnp.minimum(a, b) == 0) | (a + b == jnp.inf)

@@ -72,6 +72,13 @@ def _tail_at(a: Array, x: Array) -> Tail:
     return _tail(a, x, jnp.log(x), log_quotient(x, a), a - x)
 
 
+def tail_with_logarithm(a: Array, x: Array, log_x: Array) -> Tail:
+    """For an ``x`` that may have underflowed."""
+    tiny = x < jnp.finfo(x.dtype).tiny
+    log_x_over_a = jnp.where(tiny, log_x - jnp.log(a), log_quotient(x, a))
+    return _tail(*jnp.broadcast_arrays(a, x, log_x, log_x_over_a, a - x))
+
+
 def _log_density(a: Array, x: Array) -> Array:
     inside = _log_kernel(a, x, log_quotient(x, a), a - x) - jnp.log(x)
     at_zero = jnp.where(a == 1, 0, (1 - a) * jnp.inf)

@@ -40,6 +40,12 @@ class Proportion(NamedTuple):
         logs = _log_sigmoid(logits, odds), _log_sigmoid(-logits, odds)
         return cls(a, b, x, y, *logs, _excess(a, b, x, y, offset))
 
+    @classmethod
+    def from_odds(cls, a: Array, b: Array, odds: Array) -> Self:
+        y = 1 / (1 + odds)
+        x, logs = odds * y, (-jnp.log1p(1 / odds), -jnp.log1p(odds))
+        return cls(a, b, x, y, *logs, _excess(a, b, x, y, (odds - 1) * y / 2))
+
     @property
     def scaled_x(self) -> Scaled:
         return Scaled.unless_small(self.x, 1, self.log_x)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import special, stats
 
 import probjax as pj
+from tests.distributions import twins
 
 
 def size(rng, n):
@@ -82,6 +83,7 @@ class Case:
     reference: Callable
     example: tuple
     ranges: tuple
+    points: int = 2000  # Of the sweep. Fewer where the reference is a sum or an integral.
 
 
 CASES = {
@@ -159,6 +161,32 @@ CASES = {
         (1, 2, 0.1),
         (place, size, tail_index),
     ),
+    "SkewNormal": Case(pj.SkewNormal, twins.skew_normal, (1, 2, 3), (place, size, place), 200),
+    "BetaProportion": Case(
+        pj.BetaProportion, lambda m, c: stats.beta(m * c, (1 - m) * c), (0.4, 6), (chance, size)
+    ),
+    "Gompertz": Case(pj.Gompertz, lambda c, r: stats.gompertz(c, 0, 1 / r), (0.5, 2), (size, size)),
+    "LogLogistic": Case(
+        pj.LogLogistic,
+        lambda m, s: stats.fisk(1 / s, 0, np.exp(m)),
+        (1, 0.1),
+        (between(-20, 20), lambda *a: 1 / size(*a) ** 0.5),
+    ),
+    "Levy": Case(pj.Levy, stats.levy, (1, 2), (place, size)),
+    "Rice": Case(pj.Rice, twins.rice, (3, 2), (size, size), 200),
+    "Rayleigh": Case(pj.Rayleigh, lambda s: stats.rayleigh(0, s), (2,), (size,)),
+    "Frechet": Case(pj.Frechet, lambda s, k: stats.invweibull(k, 0, s), (2, 9), (size, size)),
+    "Dagum": Case(pj.Dagum, twins.dagum, (0.7, 9, 2), (size,) * 3),
+    "JohnsonSU": Case(
+        pj.JohnsonSU, stats.johnsonsu, (0.5, 2, 1, 2), (between(-9, 9), size, place, size)
+    ),
+    "LogitNormal": Case(
+        pj.LogitNormal, lambda m, s: stats.johnsonsb(-m / s, 1 / s), (0.5, 0.8), (logit, size)
+    ),
+    "ExponentiallyModifiedGaussian": Case(
+        pj.ExponentiallyModifiedGaussian, twins.ex_gaussian, (1, 2, 0.4), (place, size, size), 200
+    ),
+    "SoftLaplace": Case(pj.SoftLaplace, stats.hypsecant, (1, 2), (place, size)),
     "DiscreteUniform": Case(
         lambda n: pj.DiscreteUniform(-2, n), lambda n: stats.randint(-2, n + 1), (5,), (count,)
     ),
@@ -167,6 +195,18 @@ CASES = {
     "Binomial": Case(lambda n, p: pj.Binomial(n, probs=p), stats.binom, (12, 0.3), (count, chance)),
     "Geometric": Case(
         lambda p: pj.Geometric(probs=p), lambda p: stats.geom(p, -1), (0.3,), (chance,)
+    ),
+    "NegativeBinomial2": Case(
+        pj.NegativeBinomial2, lambda m, r: stats.nbinom(r, r / (r + m)), (4, 2.5), (size, size)
+    ),
+    "Skellam": Case(pj.Skellam, twins.skellam, (4, 2.5), (size, size), 200),
+    "Zipf": Case(pj.Zipf, twins.zipf, (6.5,), (lambda *a: 1.5 + size(*a) ** 0.25,)),
+    "Hypergeometric": Case(
+        lambda a, b, n: pj.Hypergeometric(a + b, a, n % (a + b)),
+        lambda a, b, n: stats.hypergeom(a + b, a, n % (a + b)),
+        (12, 8, 12),
+        (count,) * 3,
+        100,
     ),
     "NegativeBinomial": Case(
         lambda r, t: pj.NegativeBinomial(r, logits=t),

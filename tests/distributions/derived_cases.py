@@ -7,6 +7,7 @@ from scipy import special, stats
 
 import probjax as pj
 from probjax.bijectors import Affine, Exp
+from tests.distributions import twins
 from tests.distributions.cases import Case, between, chance, logit, place, size
 
 
@@ -118,7 +119,50 @@ def above_one(*a):
     return 1 + size(*a)
 
 
+def two_piece_normal(loc, scale, skewness):
+    left, right = stats.halfnorm(-loc, scale / skewness), stats.halfnorm(loc, scale * skewness)
+    mirrored = twin(lambda x: left.logpdf(-x), lambda x: left.sf(-x), lambda x: left.cdf(-x))
+    halves = twin(lambda x: np.where(x > loc, right.logpdf(x), -np.inf), right.cdf, right.sf)
+    return mixture(1 / (1 + skewness**2), 1 / (1 + skewness**-2), mirrored, halves)
+
+
+def pixels(t, first, second, scale):
+    locs, scales = np.stack([first, second], -1), np.stack([scale, 2 * scale], -1)
+    return pj.DiscretizedLogisticMixture(np.stack([t, 0 * t], -1), locs, scales)
+
+
+def binned_logistic(loc, scale):
+    def cut(k):
+        return np.select([k < 0, k < 255], [-np.inf, (k + 0.5 - loc) / scale], np.inf)
+
+    def log_prob(k):
+        a, b = cut(k - 1), cut(k)
+        return special.log_expit(b) + special.log_expit(-a) + np.log(-np.expm1(a - b))
+
+    tails = (lambda k: special.expit(cut(k))), (lambda k: special.expit(-cut(k)))
+    return twin(log_prob, *tails, stats.poisson)
+
+
 DERIVED = {
+    "Tweedie": Case(
+        pj.Tweedie,
+        lambda *parameters: twin(*twins.tweedie(*parameters)),
+        (2, 1.5, 1.4),
+        (lambda *a: size(*a) / 10, lambda *a: size(*a) ** 0.5, between(1.05, 1.95)),
+        60,
+    ),
+    "Horseshoe": Case(pj.Horseshoe, lambda s: twin(*twins.horseshoe(s)), (2,), (size,), 200),
+    "TwoPieceNormal": Case(
+        pj.TwoPieceNormal, two_piece_normal, (1, 2, 0.7), (place, size, lambda *a: size(*a) ** 0.5)
+    ),
+    "DiscretizedLogisticMixture": Case(
+        pixels,
+        lambda t, a, b, s: mixture(
+            special.expit(t), special.expit(-t), binned_logistic(a, s), binned_logistic(b, 2 * s)
+        ),
+        (0.5, 3, 200, 9),
+        (logit, between(-50, 300), between(-50, 300), size),
+    ),
     "TruncatedNormal": Case(
         pj.TruncatedNormal,
         lambda m, s, *ends: truncated(stats.norm(m, s), *ends),

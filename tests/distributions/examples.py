@@ -13,6 +13,12 @@ EXAMPLES = {name: case.make(*case.example) for name, case in CASES.items()} | {
     "VonMises": pj.VonMises(2.0, 1.5),
     "BetaBinomial": pj.BetaBinomial(2.5, 1.5, 12),
     "OrderedLogistic": pj.OrderedLogistic([0.5, 2.0], [-1.0, 0.5, 1.5]),
+    "Tweedie": pj.Tweedie(2.0, 1.5, 1.4),
+    "Horseshoe": pj.Horseshoe(2.0),
+    "TwoPieceNormal": pj.TwoPieceNormal(1.0, 2.0, 0.7),
+    "DiscretizedLogisticMixture": pj.DiscretizedLogisticMixture(
+        [0.5, -0.5], [1.0, 12.0], [2.0, 1.5], high=15
+    ),
     "Independent": pj.Independent(pj.Exponential([[1.0, 2.0], [3.0, 4.0]]), 1),
     "MixtureSameFamily": pj.MixtureSameFamily(MIXING, pj.Uniform([-1.0, 0.5], [1.0, 3.0])),
 }

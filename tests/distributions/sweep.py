@@ -10,7 +10,6 @@ from scipy import stats
 
 from tests.distributions.cases import count
 
-POINTS = 2000
 ULPS = 4 * 2.0**-23
 TINY, HUGE = 1e-30, float(np.finfo(np.float32).max)
 QUANTILES = ("icdf", "isf")
@@ -43,14 +42,14 @@ def run_probjax(case):
         return jax.device_get(jax.jit(lambda d, at: {n: getattr(d, n)(at) for n in names})(d, at))
 
     rng = np.random.default_rng(0)
-    params = [rounded(draw(rng, POINTS)) for draw in case.ranges]
-    far = rng.random(POINTS) < 0.5
+    params = [rounded(draw(rng, case.points)) for draw in case.ranges]
+    far = rng.random(case.points) < 0.5
     p, d = (
-        rounded(np.where(far, 10 ** rng.uniform(-9, 0, POINTS), rng.random(POINTS))),
+        rounded(np.where(far, 10 ** rng.uniform(-9, 0, case.points), rng.random(case.points))),
         case.make(*params),
     )
     quantiles = call(QUANTILES, p)
-    x = np.where(rng.random(POINTS) < 0.5, *quantiles.values()).astype(float)
+    x = np.where(rng.random(case.points) < 0.5, *quantiles.values()).astype(float)
     x = rounded(np.where((x != 0) | d.support.is_discrete, np.clip(x, -1e30, 1e30), TINY))
     return params, p, x, quantiles | call(REFERENCES, x)
 

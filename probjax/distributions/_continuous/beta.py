@@ -7,19 +7,14 @@ from probjax.distributions._base import Distribution, Param, Shape, param
 from probjax.distributions._continuous import standard_gamma
 
 
-class Beta(Distribution):
-    """Beta distribution: density ∝ ``x^(concentration1 - 1) (1 - x)^(concentration0 - 1)``.
+class BetaBase(Distribution):
+    """The formulas of a beta distribution, for families that name its parameters differently."""
 
-    SciPy's ``beta``. The mode is NaN if both ends are poles, or the density is flat.
-    """
-
-    concentration1: Param = param(positive)
-    concentration0: Param = param(positive)
     support = unit_interval
 
     @property
     def _shapes(self) -> tuple[Array, Array]:
-        return self.concentration1, self.concentration0
+        raise NotImplementedError
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return samplers.beta(key, *self._shapes, shape)
@@ -65,3 +60,17 @@ class Beta(Distribution):
         a, b = self._shapes
         mean_log_slope = -special.digamma_difference(a, b) - special.digamma_difference(b, a)
         return standard_gamma.entropy_of_log_ratio(a, b) + mean_log_slope
+
+
+class Beta(BetaBase):
+    """Beta distribution: density ∝ ``x^(concentration1 - 1) (1 - x)^(concentration0 - 1)``.
+
+    SciPy's ``beta``. The mode is NaN if both ends are poles, or the density is flat.
+    """
+
+    concentration1: Param = param(positive)
+    concentration0: Param = param(positive)
+
+    @property
+    def _shapes(self) -> tuple[Array, Array]:
+        return self.concentration1, self.concentration0

@@ -11,7 +11,7 @@ from probjax.samplers import quarter_sine
 
 
 @special.with_partials(lambda _, x: -1 / (1 + x * x))
-def _arccot(x: Array) -> Array:
+def arccot(x: Array) -> Array:
     """For ``x >= 0``, from the nearest multiple of π/4. A CPU does not vectorize XLA's own."""
     is_large, is_small = x > math.sqrt(2) + 1, x < math.sqrt(2) - 1
     start = jnp.where(is_large, 0, jnp.where(is_small, math.pi / 2, math.pi / 4))
@@ -29,7 +29,7 @@ class Cauchy(Symmetric):
         return log_peak - log1p_square(x - self.loc, scale=self.scale)
 
     def _standard_log_cdf(self, z: Array) -> Array:
-        tail = _arccot(jnp.abs(z)) / math.pi
+        tail = arccot(jnp.abs(z)) / math.pi
         return jnp.where(z < 0, jnp.log(tail), jnp.log1p(-tail))
 
     def _standard_icdf(self, p: Array) -> Array:

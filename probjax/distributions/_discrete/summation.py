@@ -92,3 +92,13 @@ class Summed(Distribution):
 
     def _entropy(self) -> Array:
         return self._expect(lambda count, rest, log_mass: -log_mass)
+
+
+def entropy_of_peak(d: Distribution) -> Array:
+    """The entropy of counts with one peak and tails no heavier than a Poisson's, wherever it is."""
+    middle, stride = special.lattice(d._mean(), d._stddev())
+    reach = 3 * special.float_bits(middle) // 4
+    steps = jnp.arange(-reach, reach + 1, dtype=middle.dtype).reshape(-1, *[1] * middle.ndim)
+    log_mass = d.log_prob(middle + stride * steps)
+    mass = jnp.exp(log_mass)
+    return -safe_multiply(mass, log_mass).sum(0) / mass.sum(0)

@@ -23,10 +23,11 @@ from probjax.distributions._base.arithmetic import (
 from probjax.distributions._combinators.independent import Independent
 from probjax.distributions._continuous import standard_gamma
 from probjax.distributions._continuous.asymmetric_laplace import AsymmetricLaplace
-from probjax.distributions._continuous.beta import Beta
+from probjax.distributions._continuous.beta import BetaBase
 from probjax.distributions._continuous.cauchy import Cauchy
 from probjax.distributions._continuous.continuous_bernoulli import ContinuousBernoulli
 from probjax.distributions._continuous.exponential import Exponential
+from probjax.distributions._continuous.frechet import Frechet
 from probjax.distributions._continuous.gamma import GammaBase
 from probjax.distributions._continuous.gumbel import Gumbel
 from probjax.distributions._continuous.half_cauchy import HalfCauchy
@@ -36,8 +37,10 @@ from probjax.distributions._continuous.inverse_gaussian import InverseGaussian
 from probjax.distributions._continuous.laplace import Laplace
 from probjax.distributions._continuous.log_normal import LogNormal
 from probjax.distributions._continuous.log_uniform import LogUniform
+from probjax.distributions._continuous.logit_normal import LogitNormal
 from probjax.distributions._continuous.normal import Normal, divergence_of_scales
 from probjax.distributions._continuous.pareto import Pareto
+from probjax.distributions._continuous.rayleigh import Rayleigh
 from probjax.distributions._continuous.tanh_normal import TanhNormal
 from probjax.distributions._continuous.uniform import Uniform
 from probjax.distributions._continuous.weibull import Weibull
@@ -46,15 +49,19 @@ from probjax.distributions._discrete.binomial import Binomial
 from probjax.distributions._discrete.discrete_uniform import DiscreteUniform
 from probjax.distributions._discrete.geometric import Geometric
 from probjax.distributions._discrete.negative_binomial import NegativeBinomial
+from probjax.distributions._discrete.negative_binomial2 import NegativeBinomial2
 from probjax.distributions._discrete.poisson import Poisson
 from probjax.distributions._discrete.summation import Summed
 from probjax.distributions._kl.registry import kl_divergence, no_rule, register_kl
+
+_OfNormal = Normal | LogNormal | LogitNormal | TanhNormal  # One map of both keeps the divergence.
 
 
 @register_kl(Normal, Normal)
 @register_kl(LogNormal, LogNormal)
 @register_kl(TanhNormal, TanhNormal)
-def _normal_normal(p: Normal | LogNormal | TanhNormal, q: Normal | LogNormal | TanhNormal) -> Array:
+@register_kl(LogitNormal, LogitNormal)
+def _normal_normal(p: _OfNormal, q: _OfNormal) -> Array:
     z = divide(p.loc - q.loc, q.scale)
     return z * (z / 2) + divergence_of_scales(p.scale, q.scale)
 
@@ -84,6 +91,11 @@ def _asymmetric_laplaces(p: AsymmetricLaplace, q: AsymmetricLaplace) -> Array:
 @register_kl(HalfNormal, HalfNormal)
 def _half_normal_half_normal(p: HalfNormal, q: HalfNormal) -> Array:
     return special.expm1mx(2 * special.log_ratio(p.scale, q.scale)) / 2
+
+
+@register_kl(Rayleigh, Rayleigh)
+def _rayleigh_rayleigh(p: Rayleigh, q: Rayleigh) -> Array:
+    return special.expm1mx(2 * special.log_ratio(p.scale, q.scale))
 
 
 @register_kl(Cauchy, Cauchy)
@@ -135,6 +147,12 @@ def _weibull_weibull(p: Weibull, q: Weibull) -> Array:
     return _between_gumbels(q.concentration / p.concentration, shift)
 
 
+@register_kl(Frechet, Frechet)
+def _frechet_frechet(p: Frechet, q: Frechet) -> Array:
+    shift = q.concentration * special.log_ratio(p.scale, q.scale)
+    return _between_gumbels(q.concentration / p.concentration, shift)
+
+
 @register_kl(GammaBase, GammaBase)
 def _gamma_gamma(p: GammaBase, q: GammaBase) -> Array:
     return standard_gamma.divergence(p._a, q._a, q._rate / p._rate)
@@ -145,8 +163,8 @@ def _inverse_gamma_inverse_gamma(p: InverseGamma, q: InverseGamma) -> Array:
     return standard_gamma.divergence(p.concentration, q.concentration, q.rate / p.rate)
 
 
-@register_kl(Beta, Beta)
-def _beta_beta(p: Beta, q: Beta) -> Array:
+@register_kl(BetaBase, BetaBase)
+def _beta_beta(p: BetaBase, q: BetaBase) -> Array:
     # Two gamma variables are their sum and their Beta ratio; the rates make the sums' means agree.
     (a, b), (c, d) = p._shapes, q._shapes
     rates = (c + d) / (a + b)
@@ -221,6 +239,17 @@ def _binomial_binomial(p: Binomial, q: Binomial) -> Array:
 def _negative_binomials(p: NegativeBinomial, q: NegativeBinomial) -> Array:
     kl = safe_multiply(p.total_count, _bernoulli_bernoulli(p, q) / p._q)
     return where_needed(p.total_count != q.total_count, lambda: _by_summation(p, q), kl)
+
+
+@register_kl(NegativeBinomial2, NegativeBinomial2)
+def _negative_binomials_by_mean(p: NegativeBinomial2, q: NegativeBinomial2) -> Array:
+    # For one concentration, the deviances of the mean numbers of successes and of failures.
+    r, mean = jnp.maximum(p._shape, q._shape), p.loc
+    change = (mean - q.loc) / (r + q.loc)
+    stretch = (r + mean) / (r + q.loc)
+    failures = special.log_power(jnp.ones_like(stretch), 0, special.Scaled(stretch), -change)
+    kl = special.poisson_deviance(mean, q.loc * stretch) - r * failures
+    return where_needed(p.concentration != q.concentration, lambda: _by_summation(p, q), kl)
 
 
 @register_kl(Geometric, Geometric)

@@ -1,0 +1,1 @@
+"""Special functions that only a few families need."""
