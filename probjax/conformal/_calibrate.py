@@ -98,8 +98,9 @@ def calibrate(
         raise ValueError(f"{_NAME}: y must have at least one row, got shape {y.shape}")
     whole = whole if whole.batch_shape else whole.broadcast_to((len(y),))
     d, is_counted = _unwrapped(whole)
-    default = "lac" if has_classes(d) else "normalized"
-    check_choice(score := score or default, INTERVAL_SCORES + SET_SCORES, "score", _NAME)
+    if score is None:
+        score = "lac" if has_classes(d) else "normalized"
+    check_choice(score, INTERVAL_SCORES + SET_SCORES, "score", _NAME)
     _check_options(score, by_class, joint, key, penalty)
     check_count(free_classes, "free_classes", _NAME, minimum=0)
 
@@ -160,6 +161,10 @@ class Calibrated(Pytree):
     score: str = static()
     groups: tuple[Any, ...] | None = static()
     _settings: _Settings = static()
+
+    def __repr__(self) -> str:
+        threshold = describe(self.threshold)
+        return f"Calibrated(level={self.level}, score={self.score!r}, threshold={threshold})"
 
     def interval(self, distribution: Any, *, groups: Any = None) -> tuple[Array, Array]:
         """The conformal prediction interval of each target, ends included.

@@ -40,5 +40,5 @@ def group_index(groups: Any, labels: tuple[Any, ...] | None, rows: Shape, caller
         index = jnp.searchsorted(known, groups)
         return jnp.where(known[index] == groups, index, len(labels))
     places = {label: i for i, label in enumerate(labels)}
-    index = [places.get(label, len(labels)) for label in np.ravel(groups).tolist()]
-    return np.array(index, np.int32).reshape(rows)
+    found = [places.get(label, len(labels)) for label in np.ravel(groups).tolist()]
+    return np.array(found, np.int32).reshape(rows)

@@ -179,8 +179,8 @@ class OutputSampler:
                 return draws.stacked()
             return pool_draws(draws, likelihood, fingerprint.output[1])
 
-        key = jax.random.key(0) if self._key is None else self._key
-        key = None if plan.by_moments else placement.replicate(key)
+        given = jax.random.key(0) if self._key is None else self._key
+        key = None if plan.by_moments else placement.replicate(given)
         with placement.active():
             result = fingerprint.call(plan, program, model.arrays, x, key, np.uint32(first_row))
         return placement.fetch(result)

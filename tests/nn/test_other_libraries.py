@@ -64,8 +64,8 @@ class Normalized(eqx.Module):
         self.norm = eqx.nn.BatchNorm(3, "rows", momentum=0.5, mode="batch")
         self.dropout, self.head = eqx.nn.Dropout(0.5), eqx.nn.Linear(3, 2, key=KEY)
 
-    def __call__(self, x, state, key):
-        x, state = self.norm(x, state)
+    def __call__(self, x, state, key, inference=True):
+        x, state = self.norm(x, state, inference=inference)
         return self.head(self.dropout(x, key=key)), state
 
 
@@ -156,6 +156,9 @@ def test_frozen_equinox_layers_keep_their_weights_and_statistics():
     close(trained.norm.batch_state_index.init, model.norm.batch_state_index.init)
     close(trained.norm.weight, model.norm.weight)
     assert (trained.head.bias != model.head.bias).all()
+    in_training = pj.TrainState.create(model, optax.sgd(RATE), trainable="head").model
+    in_training.dropout.deterministic = True
+    close(jax.jit(lambda: in_training(X, key=KEY))(), X @ model.head.weight.T + model.head.bias)
 
 
 def test_a_function_of_an_equinox_model():

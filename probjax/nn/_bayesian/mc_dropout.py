@@ -23,11 +23,11 @@ from probjax.nn._layers.wrapper import Wrapper
 from probjax.nn._network.adapters import Applied, LinenModel, adapt
 from probjax.nn._network.by_shapes import once_for_each_shape
 from probjax.nn._network.collect import call_layer
-from probjax.nn._network.modes import is_evaluating
+from probjax.nn._network.modes import ignoring_mode_arguments, is_evaluating
 from probjax.nn._network.parents import as_parent
 from probjax.nn._network.reports import report
 from probjax.nn._network.rerun import has_rows
-from probjax.nn._network.signature import mode_arguments, mode_flags, open_parameters, takes_key
+from probjax.nn._network.signature import mode_arguments, open_parameters, takes_key
 from probjax.nn._network.state import call_on_copy, holds, modules_of, seeded
 
 
@@ -126,7 +126,7 @@ def _can_share_masks(model: MCDropout, inputs: Any) -> bool:
     """Whether each row's output comes from that row alone. Raises if there are no masks."""
     arrays, merge = partition(inputs, has_rows)
 
-    def run(key: Array, arrays: list[Array], keeps_dropout: bool) -> tuple[Any, Losses, Any]:
+    def run(key: Array, arrays: list[Array], keeps_dropout: bool) -> Any:
         results, updates = call_on_copy(MCDropout._run, model, merge(arrays), key, keeps_dropout)
         return *results, updates
 
@@ -162,27 +162,14 @@ def _switch_on(model: nnx.Module) -> None:
     layers: list[Any] = modules_of(model, nnx.Module)
     for layer in filter(_is_dropout, layers):
         if isinstance(layer, Mirror):
-            layer._class = _ignoring_mode_arguments(layer._class)
+            layer._class = ignoring_mode_arguments(layer._class)
         else:
-            layer.__class__ = _ignoring_mode_arguments(type(layer))
+            layer.__class__ = ignoring_mode_arguments(layer.__class__)
         layer.deterministic = False
         if getattr(layer, "rngs", ...) is None:
             layer.rngs = nnx.data(nnx.RngStream(0, tag="dropout"))  # Each call seeds it anew.
     for block in modules_of(model, Bayesian):
         block._edit(_switch_on)
-
-
-@functools.cache
-def _ignoring_mode_arguments(kind: Any) -> Any:
-    """A subclass that follows its attribute, even if it is called with ``deterministic=True``."""
-    ignored = {"inference", *mode_flags(True)}
-
-    class AlwaysOn(kind):
-        @functools.wraps(kind.__call__)
-        def __call__(self, *args: Any, **kwargs: Any) -> Any:
-            return super().__call__(*args, **{n: x for n, x in kwargs.items() if n not in ignored})
-
-    return AlwaysOn
 
 
 def _switch_on_in_linen(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:

@@ -25,7 +25,7 @@ def takes_batches(model: Any, inputs: Any) -> bool:
     batch = [_shaped(x, (rows, *x.shape[1:]) if x.ndim else ()) for x in batch]
 
     def run(batched: bool, weights: Any, batch: Any) -> list[jax.Array]:
-        model = structure.unflatten(weights)
+        model = jax.tree.unflatten(structure, weights)
         model.eval()
         output = jax.tree.leaves(model._run(merge(batch), jax.random.key(0), batched)[0])
         return [y for y in output if has_rows(y) and len(y) == rows]

@@ -41,7 +41,8 @@ class Mirror(GraphModule):
         for name, value in fields.items():
             held = value if name in static else mirrored(value, is_state_index(module))
             setattr(self, names[name], held)
-        self._class, self._attribute_of = type(module), tuple(names.items())
+        self._class: Any = type(module)
+        self._attribute_of = tuple(names.items())
 
     @property
     def module(self) -> Any:

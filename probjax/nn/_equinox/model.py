@@ -8,8 +8,8 @@ from jax import Array
 
 from probjax._jaxpr import partition
 from probjax.nn._equinox.batching import takes_batches
-from probjax.nn._equinox.mirror import Mirror, is_state_index
-from probjax.nn._network.modes import is_evaluating
+from probjax.nn._equinox.mirror import Mirror, is_equinox, is_state_index
+from probjax.nn._network.modes import ignoring_mode_arguments, is_evaluating
 from probjax.nn._network.rerun import has_rows
 from probjax.nn._network.signature import (
     mode_arguments,
@@ -62,7 +62,8 @@ class EquinoxModel(Mirror):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         key = kwargs.pop("key", None) if self._takes_key else None
         inputs = args, kwargs
-        batched = takes_batches(self, inputs) if self._batched is None else self._batched
+        batched = self._batched if any(map(has_rows, jax.tree.leaves(inputs))) else True
+        batched = takes_batches(self, inputs) if batched is None else batched
         output, updates = self._run(inputs, key, batched)
         for i, values in updates.items():
             variables = jax.tree.leaves(self._state_indices()[i].init, is_variable)
@@ -75,8 +76,6 @@ class EquinoxModel(Mirror):
         if batched:
             return self._apply(inputs, key)
         arrays, merge = partition(inputs, has_rows)
-        if not arrays:
-            raise ValueError(f"an Equinox model must be given a batch of rows, got {inputs[0]}")
         keys = None if key is None else jax.random.split(key, arrays[0].shape[0])
         run = jax.vmap(
             lambda arrays, key: self._apply(merge(arrays), key),
@@ -92,6 +91,8 @@ class EquinoxModel(Mirror):
         is_layer = self._class.__module__.startswith("equinox.")  # It follows its own field.
         mode = None if is_layer else getattr(self, "deterministic", None)
         kwargs = kwargs | mode_arguments(self, args, kwargs, mode, _mode_flags)
+        if mode is False:
+            module = jax.tree.map(_kept_frozen, module, is_leaf=_is_frozen)
         given = self._call_signature.bind_partial(*args, **kwargs).arguments
         if self._takes_key:
             given["key"] = key
@@ -119,6 +120,19 @@ class EquinoxModel(Mirror):
 def _mode_flags(deterministic: bool) -> dict[str, bool]:
     own = {"inference": deterministic, "enable_dropout": not deterministic}
     return mode_flags(deterministic) | own
+
+
+def _is_frozen(x: Any) -> bool:
+    return (is_equinox(x, "BatchNorm") or is_equinox(x, "Dropout")) and x.inference
+
+
+def _kept_frozen(x: Any) -> Any:
+    """A layer in inference mode, as one that stays so if its model passes ``inference=False``."""
+    if not _is_frozen(x):
+        return x
+    layer = object.__new__(ignoring_mode_arguments(x.__class__))
+    vars(layer).update(vars(x))
+    return layer
 
 
 def _holding(module: Any, state: Any, caller: str) -> Any:

@@ -130,7 +130,7 @@ def call_layer(
     The losses include those of the modules inside that it does not pass on.
     """
     if is_by_name(layer, args):
-        args, kwargs = (), {**args[0], **kwargs}
+        kwargs, args = {**args[0], **kwargs}, args[1:]
     return _audited(Call(layer, args, kwargs | ({"key": key} if takes_key(layer) else {})), key)
 
 

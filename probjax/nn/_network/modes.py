@@ -7,6 +7,7 @@ from typing import Any
 
 from flax import linen, nnx
 
+from probjax.nn._network.signature import mode_flags
 from probjax.nn._network.state import modules_of
 
 _FLAGS = ("deterministic", "use_running_average")  # What `train()` clears and `eval()` sets.
@@ -40,6 +41,19 @@ def with_running_averages(kind: type[nnx.BatchNorm]) -> type:
     """A subclass that stays in evaluation mode although a call passes it another."""
     bases = (_RunningAverages,) if kind is nnx.BatchNorm else (kind, _RunningAverages)
     return type(kind.__name__, bases, {})
+
+
+@functools.cache
+def ignoring_mode_arguments(kind: Any) -> Any:
+    """A subclass that keeps to its own mode, even if a call passes it another."""
+    ignored = {"inference", *mode_flags(True)}
+
+    class InOwnMode(kind):
+        @functools.wraps(kind.__call__)
+        def __call__(self, *args: Any, **kwargs: Any) -> Any:
+            return super().__call__(*args, **{n: x for n, x in kwargs.items() if n not in ignored})
+
+    return InOwnMode
 
 
 def running_averages_in(layers: Container[Any]) -> contextlib.AbstractContextManager[None]:
