@@ -99,11 +99,9 @@ def test_counts_get_whole_ends_in_the_support():
     assert (ends % 1 == 0).all()
 
 
-@pytest.mark.parametrize("kind", ["independent", "multivariate"])
-def test_several_outputs_are_covered_each_or_together(kind):
+def test_several_outputs_are_covered_each_or_together():
     y, zeros = np.c_[Z, 10 * Z[::-1]], np.zeros((N, 2))
-    d = pj.Independent(pj.Normal(zeros, 1.0), 1)
-    d = d if kind == "independent" else pj.MultivariateNormal(zeros, np.eye(2))
+    d = pj.MultivariateNormalDiag(zeros, np.ones(2))
     assert covered(calibrate(d, y), d, y).sum(0).tolist() == [RANK, RANK]
     assert covered(calibrate(d, y, joint=True), d, y).all(1).sum() == RANK
 

@@ -50,6 +50,7 @@ MODELS = {  # Each is the identity but for its dropout, as long as it uses its r
 }
 
 
+@pytest.mark.every_jax
 @pytest.mark.parametrize("name", MODELS)
 def test_dropout_alone_stays_on_and_all_rows_meet_the_same_masks(name):
     model, params = MODELS[name]()
@@ -62,6 +63,7 @@ def test_dropout_alone_stays_on_and_all_rows_meet_the_same_masks(name):
     np.testing.assert_allclose((kept[..., 0] & kept[..., 1]).mean(), (1 - RATE) ** 2, atol=0.045)
 
 
+@pytest.mark.slow
 def test_the_prediction_is_that_of_a_plain_loop():
     plain = normalised(nnx.Rngs(0))
     model, (*_, dense) = pj.nn.mc_dropout(plain), plain.layers

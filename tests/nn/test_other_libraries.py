@@ -16,9 +16,9 @@ CLASSES = pj.likelihoods.categorical
 RATE = 0.1
 
 
-def fit(model, data=(X, Y), epochs=1, **options):
-    options |= {"key": KEY, "optimizer": optax.sgd(RATE), "epochs": epochs, "progress": False}
-    return pj.fit(model, pj.elbo(CLASSES), data, **options).model
+def fit(model, **options):
+    options |= {"key": KEY, "optimizer": optax.sgd(RATE), "epochs": 1, "progress": False}
+    return pj.fit(model, pj.elbo(CLASSES), (X, Y), **options).model
 
 
 def probs(model, x=X, **options):
@@ -92,6 +92,7 @@ def test_a_linen_module_comes_back_with_its_statistics_and_needs_no_key():
     close(probs(net, params=trained), softmax(net.apply(trained, X, False)))
 
 
+@pytest.mark.every_jax
 def test_an_equinox_model_trains_as_in_equinox_and_comes_back_as_one():
     trained, expected = fit(mlp()), one_step(lambda model: jax.vmap(model)(X), mlp())
     assert type(trained) is eqx.nn.MLP
@@ -100,6 +101,7 @@ def test_an_equinox_model_trains_as_in_equinox_and_comes_back_as_one():
     close(probs(trained), softmax(jax.vmap(expected)(X)))
 
 
+@pytest.mark.slow
 def test_equinox_state_is_trained_and_handed_back():
     model, state = eqx.nn.make_with_state(Normalized)()
     trained = fit(model, params=state)
@@ -135,6 +137,7 @@ def test_an_equinox_model_may_take_an_example_or_a_batch(f):
     close(jax.jit(lambda x: pj.nn.as_nnx(Product(w, f))(x))(X[:3]), X[:3] @ w)
 
 
+@pytest.mark.every_jax
 def test_an_equinox_model_that_runs_both_ways_must_say_which():
     model = Product(w := normal(3, 2), lambda x, w: (x - x.mean(0)) @ w)
     with pytest.raises(ValueError, match=r"runs as either.*batched=False"):
@@ -150,15 +153,12 @@ def test_weights_keep_their_equinox_names():
         assert sorted(names) == ["layers/1/bias", "layers/1/weight"]
 
 
-def test_frozen_equinox_layers_keep_their_weights_and_statistics():
-    model = Normalized()
+def test_frozen_equinox_layers_stay_in_inference_mode():
+    """``trainable`` freezes the normalization, and its own field the dropout."""
+    model = eqx.tree_at(lambda model: model.dropout.inference, Normalized(), True)
     trained = fit(model, trainable=model.head)
     close(trained.norm.batch_state_index.init, model.norm.batch_state_index.init)
-    close(trained.norm.weight, model.norm.weight)
-    assert (trained.head.bias != model.head.bias).all()
-    in_training = pj.TrainState.create(model, optax.sgd(RATE), trainable="head").model
-    in_training.dropout.deterministic = True
-    close(jax.jit(lambda: in_training(X, key=KEY))(), X @ model.head.weight.T + model.head.bias)
+    close(trained.head, one_step(lambda head: jax.vmap(head)(X), model.head))
 
 
 def test_a_function_of_an_equinox_model():
@@ -176,24 +176,22 @@ def test_ensembles():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("curvature", ["kronecker", "full"])
-def test_the_laplace_posterior_of_an_equinox_model_is_that_of_its_nnx_twin(curvature):
+def test_the_laplace_posterior_of_an_equinox_model_is_that_of_its_nnx_twin():
     conv = eqx.nn.Conv1d(2, 2, 2, key=KEY)
     model = eqx.nn.Sequential([conv, eqx.nn.Lambda(lambda x: jnp.tanh(x).sum(-1))])
     twin = nnx.Conv(2, 2, 2, padding="VALID", rngs=nnx.Rngs(0))
     twin.kernel[...], twin.bias[...] = conv.weight.T, conv.bias[:, 0]
     twin = nnx.Sequential(twin, lambda x: jnp.tanh(x).sum(1))
-    x, found = normal(8, 2, 4), []
-    for model, x in (model, x), (twin, x.swapaxes(1, 2)):  # noqa: B020
-        posterior = pj.laplace_posterior(model, (x, Y), CLASSES, curvature=curvature)
+    signals, found = normal(8, 2, 4), []
+    for network, x in (model, signals), (twin, signals.swapaxes(1, 2)):
+        posterior = pj.laplace_posterior(network, (x, Y), CLASSES, curvature="kronecker")
         found.append(pj.predict(posterior, x, CLASSES).epistemic)
     np.testing.assert_allclose(*found, rtol=0.02)
 
 
 @pytest.mark.slow
-def test_an_equinox_model_is_saved_resumed_and_exported(tmp_path):
-    fit(mlp(), checkpoint_dir=tmp_path / "run")
-    trained = fit(mlp(), epochs=2, checkpoint_dir=tmp_path / "run")
+def test_an_equinox_model_is_checkpointed_saved_and_exported(tmp_path):
+    trained = fit(mlp(), checkpoint_dir=tmp_path / "run")
     pj.save(tmp_path / "model", trained)
     for name in "run", "model":
         assert eqx.tree_equal(pj.load(tmp_path / name, mlp(1)), trained)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from flax import linen, nnx
 
+from probjax._promotion import standard_promotion
 from probjax.nn._equinox.mirror import Mirror, is_equinox, restored
 from probjax.nn._equinox.model import EquinoxModel
 from probjax.nn._network.modes import running_averages_in
@@ -16,6 +17,7 @@ from probjax.nn._network.signature import mode_arguments, mode_flags, signature_
 from probjax.nn._network.state import is_variable, values_of
 
 
+@standard_promotion
 def as_nnx(model: Any, params: Any = None, *, batched: bool | None = None) -> nnx.Module:
     """Wraps a Linen module, a function or an Equinox model as an NNX module that takes batches.
 
