@@ -70,7 +70,11 @@ def test_a_missing_name_is_a_warning(monkeypatch):
         ("probjax.Distribution", "py:method:: broadcast_to(batch_shape)", "Batched"),
         ("probjax.Categorical", "py:property:: num_classes", "ClassProbs"),
         ("probjax.nn.Bayesian", "py:class:: Bayesian\n", "Bayesian("),
-        ("probjax.nn.Ensemble", "Ensemble(models, *, vectorize=None)", "py:method:: train"),
+        (
+            "probjax.nn.Ensemble",
+            "Ensemble(models, *, vectorize=None, params=None)",
+            "py:method:: train",
+        ),
     ],
 )
 def test_a_class_shows_its_arguments_and_what_it_adds(path, present, absent):
