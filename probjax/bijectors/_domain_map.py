@@ -63,13 +63,12 @@ class DomainMap:
         return factory
 
     def __call__(self, constraint: Any) -> Bijector:
-        found, structure = jax.tree.flatten_with_path(
-            constraint, lambda node: node is None or isinstance(node, Pytree)
+        maps = jax.tree.map_with_path(
+            lambda path, set_: self._onto(set_, f"constraint{jax.tree_util.keystr(path)}"),
+            constraint,
+            is_leaf=lambda node: node is None or isinstance(node, Pytree),
         )
-        maps = [self._onto(set_, f"constraint{jax.tree_util.keystr(path)}") for path, set_ in found]
-        return (
-            maps[0] if isinstance(constraint, Constraint) else JointMap(structure.unflatten(maps))
-        )
+        return maps if isinstance(constraint, Constraint) else JointMap(maps)
 
     def _onto(self, constraint: Constraint, name: str) -> Bijector:
         check_constraint_type(constraint, f"{self.__name__}: {name}")

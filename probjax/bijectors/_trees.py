@@ -5,7 +5,7 @@ import itertools
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,15 @@ class TreeBijector(Bijector):
     """A map to pytrees, or between them. So are its shapes and sets pytrees."""
 
     _maps_trees = True
+
+    if TYPE_CHECKING:
+
+        def __call__(self, x: Any) -> Any: ...
+        def forward(self, x: Any) -> Any: ...
+        def inverse(self, y: Any) -> Any: ...
+        def log_det_jacobian(self, x: Any) -> Array: ...
+        def forward_and_log_det(self, x: Any) -> tuple[Any, Array]: ...
+        def inverse_and_log_det(self, y: Any) -> tuple[Any, Array]: ...
 
     def _parts_of(self, value: Any, structure: Any) -> list[Any]:
         try:
@@ -57,7 +66,8 @@ class JointMap(TreeBijector):
 
     def _each(self, f: Callable[..., Any], *values: Any) -> Any:
         parts, structure = jax.tree.flatten(self.bijectors, _is_bijector)
-        return structure.unflatten(map(f, parts, *(self._parts_of(v, structure) for v in values)))
+        results = map(f, parts, *(self._parts_of(value, structure) for value in values))
+        return jax.tree.unflatten(structure, results)
 
     @property
     def domain(self) -> Any:
@@ -103,7 +113,7 @@ class JointMap(TreeBijector):
         sizes = zip(*map(jnp.shape, log_dets), strict=False)
         rank = len(list(itertools.takewhile(lambda axis: len(set(axis)) == 1, sizes)))
         sums = (log_det.sum(range(rank, log_det.ndim)) for log_det in log_dets)
-        return structure.unflatten(ys), functools.reduce(jnp.add, sums)
+        return jax.tree.unflatten(structure, ys), functools.reduce(jnp.add, sums)
 
 
 class Split(TreeBijector):
@@ -163,20 +173,23 @@ class Split(TreeBijector):
 
     def _transform(self, value: Any, *, inverse: bool) -> tuple[Any, Array]:
         if inverse:
-            pieces = [as_reals(x, "Split: value") for x in self._parts_of(value, self._structure)]
-            batch = self.inverse_shape(self._structure.unflatten(map(jnp.shape, pieces)))[:-1]
-            rows = [
-                jnp.broadcast_to(x, batch + own).reshape(*batch, math.prod(own))
-                for x, own in zip(pieces, self._shapes, strict=True)
-            ]
-            x = jnp.concatenate(rows, -1, jnp.result_type(*rows, float))
-            return x, jnp.zeros(batch, x.dtype)
+            x = self._join(value)
+            return x, jnp.zeros(x.shape[:-1], x.dtype)
         x = as_reals(value, "Split: value")
         x, batch = x.astype(jnp.result_type(x, float)), x.shape[:-1]
         check_event_shape(self, x.shape[-1:], (self.size,))
         rows = jax.lax.split(x, list(map(math.prod, self._shapes)), len(batch))
         pieces = [row.reshape(batch + own) for row, own in zip(rows, self._shapes, strict=True)]
         return self._structure.unflatten(pieces), jnp.zeros(batch, x.dtype)
+
+    def _join(self, value: Any) -> Array:
+        pieces = [as_reals(x, "Split: value") for x in self._parts_of(value, self._structure)]
+        batch = self.inverse_shape(self._structure.unflatten(map(jnp.shape, pieces)))[:-1]
+        rows = [
+            jnp.broadcast_to(x, batch + own).reshape(*batch, math.prod(own))
+            for x, own in zip(pieces, self._shapes, strict=True)
+        ]
+        return jnp.concatenate(rows, -1, jnp.result_type(*rows, float))
 
     def __repr__(self) -> str:
         return f"Split({self.shapes})"

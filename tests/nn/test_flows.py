@@ -50,7 +50,6 @@ def conditional():
         (CouplingFlow, 2, {"transform": "spline", "condition_features": 2}),
         (MaskedAutoregressiveFlow, 4, {"condition_features": 2, "hidden": (8, 8)}),
         (InverseAutoregressiveFlow, 3, {"transform": "spline"}),
-        (BlockAutoregressiveFlow, 2, {"invert": True}),
         pytest.param(CouplingFlow, 1, {"condition_features": 2}, marks=slow),
         pytest.param(MaskedAutoregressiveFlow, 1, {"transform": "spline"}, marks=slow),
         pytest.param(MaskedAutoregressiveFlow, 12, {"hidden": (5,)}, marks=slow),
@@ -99,6 +98,12 @@ def test_passes_check_bijector(family, options):
 def test_starts_as_the_identity(family):
     flow, x = family(5, num_layers=3, hidden=(8,), rngs=nnx.Rngs(0)), normal(4, 5)
     assert_allclose(jax.jit(lambda flow: flow.bijector()(x))(flow), x)
+
+
+def test_invert_makes_draws_the_cheap_direction():
+    flows = [shaken(BlockAutoregressiveFlow, invert=invert) for invert in (False, True)]
+    first_steps = [flow.bijector().bijectors[0] for flow in flows]
+    assert [isinstance(b, pj.bijectors.Inverse) for b in first_steps] == [True, False]
 
 
 def test_a_continuous_flow_solves_its_equation_to_its_tolerance_or_gives_nan():

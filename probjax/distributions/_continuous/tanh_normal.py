@@ -106,14 +106,14 @@ class TanhNormal(Distribution):
     # narrow normal is integrated over. For a wide one, integration by parts leaves a smooth
     # function under the weight sech², the derivative of tanh.
 
-    def _nodes(self) -> tuple[Array, Array, Array]:
+    def _nodes(self) -> tuple[Array, Array, float]:
         """Points on a new first axis, their standard normal weights, and their spacing."""
         digits = -math.log(jnp.finfo(self.dtype).eps)
         step = math.pi**2 / (digits + 8)
         count = round((digits / 2 + 2) / step)
         z = step * np.arange(-count, count + 1).reshape(-1, *[1] * len(self.batch_shape))
         weights = np.exp(-(z**2) / 2)
-        return tuple(jnp.asarray(a, self.dtype) for a in (z, weights / weights.sum(), step))
+        return jnp.asarray(z, self.dtype), jnp.asarray(weights / weights.sum(), self.dtype), step
 
     def _scales(self) -> tuple[Array, Array, Array]:
         """Where the normal is narrow, and a scale that is safe for each of the two rules."""

@@ -61,7 +61,7 @@ class Adapter(theirs.Distribution):
         return _own_set(self.distribution.support) or Support(self.distribution.support)
 
     @property
-    def has_enumerate_support(self) -> bool:  # type: ignore[override]
+    def has_enumerate_support(self) -> bool:
         return self.distribution.has_enumerate_support and not self.event_shape
 
     @property
@@ -125,11 +125,11 @@ class Support(constraints.interval):
         self.set_ = set_
 
     @property
-    def lower_bound(self) -> Array:  # type: ignore[override]
+    def lower_bound(self) -> Array:
         return jnp.asarray(getattr(c.unwrap_independent(self.set_), "low", -math.inf))
 
     @property
-    def upper_bound(self) -> Array:  # type: ignore[override]
+    def upper_bound(self) -> Array:
         return jnp.asarray(getattr(c.unwrap_independent(self.set_), "high", math.inf))
 
     def __call__(self, x: Any) -> Array:

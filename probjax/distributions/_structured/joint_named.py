@@ -1,4 +1,3 @@
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -198,7 +197,7 @@ class JointNamed(Distribution):
 
 
 def _total(terms: Named) -> Array:
-    total = functools.reduce(jnp.add, map(widen, terms.values()), 0.0)
+    total = sum(map(widen, terms.values()))
     return jnp.asarray(total, jnp.result_type(*terms.values(), float))
 
 
