@@ -106,7 +106,10 @@ def _covariances(rng, n, *_):
 
 
 def _correlation_factors(rng, n, *_):
-    factors = np.linalg.cholesky(_covariances(rng, n))
+    return _unit_rows(np.linalg.cholesky(_covariances(rng, n)))
+
+
+def _unit_rows(factors):
     return factors / np.linalg.norm(factors, axis=-1, keepdims=True)
 
 
@@ -190,6 +193,8 @@ _CASES = [
     ),
     _vectors("MultivariateStudentT, 8", lambda d: (d.size(2, 50), d.place(8), d.tril(8))),
     _vectors("LowRankMultivariateNormal, 8", lambda d: (d.place(8), d.real(8, 2), d.shape(8))),
+    Case("GaussianRandomWalk, 64", lambda d: (d.size(),), _real(64), 2000),
+    Case("GaussianCopula, 4", lambda d: (d.real(4), _unit_rows(d.tril(4))), _real(4), 10_000),
     Case("MatrixNormal, 4", lambda d: (d.real(4, 4), d.tril(4), d.tril(4)), _real(4, 4), 2000),
     Case("Wishart, 4", lambda d: (d.size(5, 50), d.tril(4)), _covariances, 2000),
     Case("InverseWishart, 4", lambda d: (d.size(5, 50), d.tril(4)), _covariances, 2000),

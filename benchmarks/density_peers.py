@@ -46,6 +46,8 @@ def _common(d):
         ),
         "Wishart": lambda df, tril: d.Wishart(df, scale_tril=tril),
         "InverseWishart": lambda df, tril: d.InverseWishart(df, scale_tril=tril),
+        "GaussianRandomWalk": lambda scale: d.GaussianRandomWalk(scale, 64),
+        "GaussianCopula": lambda m, tril: d.GaussianCopula(d.Logistic(m), None, tril),
         "LKJCholesky": lambda a: d.LKJCholesky(4, a),
     }
 

@@ -15,6 +15,7 @@ import probjax as pj
 from probjax import bijectors as bj
 from probjax.moments import MuVar, propagate
 from tests.bijectors.cases import CASES, VARIANTS
+from tests.distributions import structured_cases
 from tests.distributions.examples import EXAMPLES
 from tests.marks import mostly_slow
 
@@ -51,6 +52,9 @@ WITHOUT = {
         *("Kumaraswamy", "Logistic", "MultivariateStudentT", "StudentT", "Triangular", "Truncated"),
     },
 }
+WITHOUT["entropy"] |= {"HiddenMarkovModel"}
+WITHOUT["mode"] |= {"GaussianCopula", "HiddenMarkovModel"}
+WITHOUT["kl"] |= set(structured_cases.EXAMPLES)
 
 
 def methods(d, x):

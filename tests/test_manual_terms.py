@@ -22,6 +22,7 @@ TERMS = {
     ],
     "moments.md": ["moment propagation"],
     "recurrence.md": ["BPTT"],
+    "sequences.md": ["hidden Markov model", "Kalman filter", "Viterbi", "Gaussian process"],
     "training.md": ["posterior predictive", "mutual information", "BALD"],
     "uncertainty.md": [
         "heteroscedastic",

@@ -116,11 +116,20 @@ from probjax.distributions._multivariate.straight_through import OneHotCategoric
 from probjax.distributions._multivariate.student_t import MultivariateStudentT
 from probjax.distributions._multivariate.von_mises_fisher import VonMisesFisher
 from probjax.distributions._multivariate.wishart import Wishart
+from probjax.distributions._structured.copula import GaussianCopula
+from probjax.distributions._structured.gaussian_process import GaussianProcess
 from probjax.distributions._structured.joint import Joint
 from probjax.distributions._structured.joint_named import JointNamed
+from probjax.distributions._structured.sequences.autoregressive import AutoregressiveProcess
+from probjax.distributions._structured.sequences.hidden_markov import HiddenMarkovModel
+from probjax.distributions._structured.sequences.markov_chain import MarkovChain
+from probjax.distributions._structured.sequences.random_walk import GaussianRandomWalk
+from probjax.distributions._structured.sequences.state_space import LinearGaussianStateSpace
+from probjax.distributions._structured.student_t_process import StudentTProcess
 
 __all__ = [
     "AsymmetricLaplace",
+    "AutoregressiveProcess",
     "Bernoulli",
     "Beta",
     "BetaBinomial",
@@ -144,6 +153,9 @@ __all__ = [
     "FisherSnedecor",
     "Frechet",
     "Gamma",
+    "GaussianCopula",
+    "GaussianProcess",
+    "GaussianRandomWalk",
     "GeneralizedExtremeValue",
     "GeneralizedNormal",
     "GeneralizedPareto",
@@ -153,6 +165,7 @@ __all__ = [
     "HalfCauchy",
     "HalfNormal",
     "HalfStudentT",
+    "HiddenMarkovModel",
     "Horseshoe",
     "Hypergeometric",
     "Independent",
@@ -166,12 +179,14 @@ __all__ = [
     "LKJCholesky",
     "Laplace",
     "Levy",
+    "LinearGaussianStateSpace",
     "LogLogistic",
     "LogNormal",
     "LogUniform",
     "Logistic",
     "LogitNormal",
     "LowRankMultivariateNormal",
+    "MarkovChain",
     "Masked",
     "MatrixNormal",
     "Mixture",
@@ -197,6 +212,7 @@ __all__ = [
     "SkewNormal",
     "SoftLaplace",
     "StudentT",
+    "StudentTProcess",
     "TanhNormal",
     "TransformedDistribution",
     "Triangular",

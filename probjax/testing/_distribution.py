@@ -170,6 +170,8 @@ def _evaluate(d: Distribution, x: Array) -> _Results:
         "mode": lambda: d.log_prob(d.mode()),
         "invalid": lambda: invalid.log_prob(few),
     }
+    if d.event_shape:  # A joint CDF is neither the integral of one slope nor 1 less a tail.
+        del formulas["tails"], formulas["density"]
     results = {}
     for name, formula in formulas.items():
         with contextlib.suppress(NotImplementedError):
@@ -233,7 +235,8 @@ def _check_derivatives(d: Distribution, x: np.ndarray, key: Array) -> None:
     def methods(d: Distribution) -> _Results:
         results = {"log_prob": d.log_prob(few)}
         with contextlib.suppress(NotImplementedError):
-            results["cdf"] = d.cdf(few)
+            if not d.event_shape:
+                results["cdf"] = d.cdf(few)
             if d.has_grad:
                 results["icdf"] = d.icdf(levels)
         if d.has_grad:  # Bounded, so that even a heavy tail has a mean.

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 
 import probjax as pj
-from tests.distributions import combinator_cases, multivariate_cases
+from tests.distributions import combinator_cases, multivariate_cases, structured_cases
 from tests.distributions.cases import CASES
 
 MIXING = pj.Categorical(probs=[0.25, 0.75])
@@ -22,4 +22,4 @@ EXAMPLES = {name: case.make(*case.example) for name, case in CASES.items()} | {
     "Independent": pj.Independent(pj.Exponential([[1.0, 2.0], [3.0, 4.0]]), 1),
     "MixtureSameFamily": pj.MixtureSameFamily(MIXING, pj.Uniform([-1.0, 0.5], [1.0, 3.0])),
 }
-EXAMPLES |= combinator_cases.EXAMPLES | multivariate_cases.EXAMPLES
+EXAMPLES |= combinator_cases.EXAMPLES | multivariate_cases.EXAMPLES | structured_cases.EXAMPLES

@@ -1,3 +1,5 @@
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -5,6 +7,7 @@ from probjax import samplers
 from probjax._sharing import original
 from probjax.constraints import independent, positive
 from probjax.distributions._base import Param, Shape, divide, param
+from probjax.distributions._continuous.normal import Normal
 from probjax.distributions._multivariate.matrices import (
     check_event_sizes,
     diagonal_matrix,
@@ -36,6 +39,16 @@ class MultivariateNormalDiag(MultivariateNormalBase):
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         return self.loc + self.scale_diag * samplers.normal(key, shape, self.dtype)
+
+    def _log_cdf(self, x: Array) -> Array:
+        return row_sum(Normal(self.loc, self.scale_diag, validate_args=False).log_cdf(x))
+
+    def _marginal(self, entries: Array) -> Any:
+        return MultivariateNormalDiag(self.loc[..., entries], self.scale_diag[..., entries])
+
+    def _conditional(self, rest: Array, known: Array, residuals: Array) -> Any:
+        shift = 0 * residuals.sum(-1, keepdims=True)  # Has their batch shape, and their NaN.
+        return MultivariateNormalDiag(self.loc[..., rest] + shift, self.scale_diag[..., rest])
 
     def _variance(self) -> Array:
         return self.scale_diag**2

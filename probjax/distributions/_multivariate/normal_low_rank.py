@@ -1,4 +1,5 @@
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +29,7 @@ _Arrays = tuple[Array, ...]
 class LowRankMultivariateNormal(MultivariateNormalBase):
     """Low-rank multivariate normal: covariance ``cov_factor @ cov_factor.T + diag(cov_diag)``.
 
-    Only ``covariance`` and a KL divergence with a ``MultivariateNormal`` form a dense matrix.
+    Only ``covariance``, ``cdf`` and a KL divergence with a dense normal form a dense matrix.
     """
 
     cov_factor: Param = param(independent(real, 2))
@@ -70,6 +71,19 @@ class LowRankMultivariateNormal(MultivariateNormalBase):
         n, rank = self.cov_factor.shape[-2:]
         z = samplers.normal(key, (*shape[:-1], n + rank), self.dtype)
         return self.loc + jnp.sqrt(self.cov_diag) * z[..., :n] + matvec(self.cov_factor, z[..., n:])
+
+    def _marginal(self, entries: Array) -> Any:
+        factor = self.cov_factor[..., entries, :]
+        return LowRankMultivariateNormal(
+            self.loc[..., entries], factor, self.cov_diag[..., entries]
+        )
+
+    def _conditional(self, rest: Array, known: Array, residuals: Array) -> Any:
+        seen = self.cov_factor[..., known, :], self._noise_scale[..., known, :]
+        factor, fit = self.cov_factor[..., rest, :], _residual(*seen, residuals[..., None])[1]
+        loc = self.loc[..., rest] + matmul(factor, fit)[..., 0]
+        spread = _regression(*seen)[0][..., len(known) :, :]  # A root of the factors' covariance.
+        return LowRankMultivariateNormal(loc, matmul(factor, spread), self.cov_diag[..., rest])
 
     def _variance(self) -> Array:
         return (self.cov_factor**2).sum(-1) + self.cov_diag

@@ -22,6 +22,7 @@ from probjax.constraints import (
     weights,
 )
 from probjax.distributions import (
+    Batched,
     Bounded,
     Distribution,
     TransformedDistribution,
@@ -92,10 +93,10 @@ def trainable(
 ) -> Trainable[_T]:
     """Makes a distribution or a bijector trainable, by storing its parameters unconstrained.
 
-    Counts and other integers stay fixed. So does an entry that is infinite, or on the edge of its
-    set, such as a probability of 0, and a parameter that could move the inputs of a map out of its
-    domain. A parameter that was broadcast trains for each member apart, but a matrix that was
-    given once stays tied.
+    Counts, other integers and data, such as a process's points, stay fixed. So does an entry that
+    is infinite, or on the edge of its set, such as a probability of 0, and a parameter that could
+    move the inputs of a map out of its domain. A parameter that was broadcast trains for each
+    member apart, but a matrix that was given once stays tied.
 
     >>> from probjax import Gamma
     >>> model = trainable(Gamma(2.0, 1.0), fixed="rate")
@@ -149,7 +150,7 @@ def _domain_preserving(model: Trainable) -> list[str]:
 
 
 def _is_node(value: Any) -> bool:
-    return isinstance(value, Distribution | Bijector | Constraint)
+    return isinstance(value, Batched | Bijector | Constraint)
 
 
 def _map_children(f: Callable[[str, Any], Any], node: Any, prefix: str) -> Any:
@@ -169,6 +170,7 @@ def _map_children(f: Callable[[str, Any], Any], node: Any, prefix: str) -> Any:
 def _trained_by_default(node: Any, train_bounds: bool, prefix: str = "") -> dict[str, bool]:
     """The path of each parameter, and whether it is trained unless the user says otherwise."""
     free = {prefix + name: not c.is_discrete for name, c in node.arg_constraints.items()}
+    free |= {prefix + name: False for name in getattr(node, "_data_params", ())}
     if isinstance(node, Bounded | TruncatedNormal | OntoInterval):
         movable = train_bounds and not (isinstance(node, Bounded) and node.support.is_discrete)
         free |= {f"{prefix}low": movable, f"{prefix}high": movable}

@@ -1,0 +1,1 @@
+"""Distributions over time series, and the recursions that infer their hidden states."""
