@@ -113,6 +113,29 @@ def _unit_rows(factors):
     return factors / np.linalg.norm(factors, axis=-1, keepdims=True)
 
 
+def _correlations(rng, n, *_):
+    factors = _correlation_factors(rng, n)
+    return factors @ factors.mT
+
+
+def _centered(rng, n, *_):
+    x = rng.normal(size=(n, 8))
+    return x - x.mean(-1, keepdims=True)
+
+
+def _directions(rng, n, *_):
+    x = rng.normal(size=(n, 3))
+    return x / np.linalg.norm(x, axis=-1, keepdims=True)
+
+
+def _rankings(rng, n, *_):
+    return rng.random((n, 8)).argsort()
+
+
+def _intervals(rng, n, *_):
+    return rng.uniform(0.5, 2, (n, 2)).cumsum(-1)
+
+
 def _located(family, parameters=lambda d: (d.place(), d.size()), values=None, points=POINTS):
     """Also as in a regression, where only the location is a point's own."""
     return Case(family, parameters, values or _real(), points, ("shared", "own location", "own"))
@@ -167,6 +190,10 @@ _CASES = [
     Case("Skellam", lambda d: (d.shape(), d.shape()), _below(10), 20_000),
     Case("Zipf", lambda d: (1 + d.size(),), lambda rng, n, _: rng.integers(1, 50, n)),
     Case("ZeroInflated Poisson", lambda d: (d.shape(), d.chance()), _below(10)),
+    Case("Hurdle Poisson", lambda d: (d.shape(), d.chance()), _below(10)),
+    Case("Folded Normal", lambda d: (d.real(), d.size()), _positive),
+    Case("Quantized Logistic", lambda d: (d.real(), d.size()), _below(10)),
+    Case("IntervalCensored Weibull", lambda d: (d.size(), d.size()), _intervals),
     Case("DiscreteUniform", lambda d: (-d.count(), d.count()), _below(10)),
     Case("Categorical, 10", lambda d: (d.real(10),), _below(10), 10_000),
     Case("Categorical, 1,000", lambda d: (d.real(1000),), _below(1000), 1024),
@@ -198,6 +225,11 @@ _CASES = [
     Case("MatrixNormal, 4", lambda d: (d.real(4, 4), d.tril(4), d.tril(4)), _real(4, 4), 2000),
     Case("Wishart, 4", lambda d: (d.size(5, 50), d.tril(4)), _covariances, 2000),
     Case("InverseWishart, 4", lambda d: (d.size(5, 50), d.tril(4)), _covariances, 2000),
+    Case("WishartCholesky, 4", lambda d: (d.size(5, 50), d.tril(4)), _correlation_factors, 2000),
+    Case("LKJ, 4", lambda d: (d.shape(),), _correlations, 2000),
+    Case("ZeroSumNormal, 8", lambda d: (d.size(),), _centered, 10_000, ("shared",)),
+    Case("ProjectedNormal, 3", lambda d: (d.real(3),), _directions, 20_000),
+    Case("PlackettLuce, 8", lambda d: (d.shape(8),), _rankings, 10_000),
     Case("LKJCholesky, 4", lambda d: (d.shape(),), _correlation_factors, 10_000),
 ]
 CASES = {case.family: case for case in _CASES}

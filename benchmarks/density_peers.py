@@ -13,7 +13,7 @@ Uniform LogUniform HalfNormal HalfCauchy Exponential Chi2 Gamma InverseGamma Wei
 Kumaraswamy BetaBinomial Poisson DiscreteUniform OrderedLogistic Dirichlet MultivariateStudentT
 LowRankMultivariateNormal MatrixNormal BetaProportion Gompertz Levy Dagum Horseshoe SoftLaplace
 LogLogistic LogitNormal TwoPieceNormal ExponentiallyModifiedGaussian JohnsonSU NegativeBinomial2
-Skellam Zipf"""
+Skellam Zipf ProjectedNormal PlackettLuce"""
 
 
 def _common(d):
@@ -49,6 +49,9 @@ def _common(d):
         "GaussianRandomWalk": lambda scale: d.GaussianRandomWalk(scale, 64),
         "GaussianCopula": lambda m, tril: d.GaussianCopula(d.Logistic(m), None, tril),
         "LKJCholesky": lambda a: d.LKJCholesky(4, a),
+        "LKJ": lambda a: d.LKJ(4, a),
+        "WishartCholesky": lambda df, tril: d.WishartCholesky(df, scale_tril=tril),
+        "ZeroSumNormal": lambda s: d.ZeroSumNormal(s, (8,)),
     }
 
 
@@ -68,6 +71,12 @@ def probjax():
 
     own = _combinators(pj, pj.Truncated, pj.ZeroInflated, pj.bijectors.Sigmoid)
     own["TanhNormal"] = pj.TanhNormal
+    own |= {
+        "Hurdle Poisson": lambda rate, gate: pj.Hurdle(pj.Poisson(rate), gate=gate),
+        "Folded Normal": lambda m, s: pj.Folded(pj.Normal(m, s)),
+        "Quantized Logistic": lambda m, s: pj.Quantized(pj.Logistic(m, s)),
+        "IntervalCensored Weibull": lambda *p: pj.IntervalCensored(pj.Weibull(*p)),
+    }
     return _common(pj) | own, pj.kl_divergence
 
 
@@ -76,6 +85,11 @@ def numpyro():
 
     wrappers = d.TruncatedDistribution, d.ZeroInflatedDistribution, d.transforms.SigmoidTransform
     own = _combinators(d, *wrappers) | {"NegativeBinomial": d.NegativeBinomialLogits}
+    own |= {
+        "Hurdle Poisson": lambda rate, gate: d.HurdlePoisson(gate, rate),
+        "Folded Normal": lambda m, s: d.FoldedDistribution(d.Normal(m, s)),
+        "IntervalCensored Weibull": lambda *p: d.IntervalCensoredDistribution(d.Weibull(*p), 0, 0),
+    }
     return _common(d) | own, d.kl_divergence
 
 
@@ -96,6 +110,7 @@ def tfp():
         "MultivariateNormal": d.MultivariateNormalTriL,
         "MatrixNormal": lambda *_: None,
         "Wishart": d.WishartTriL,
+        "Quantized Logistic": lambda m, s: d.QuantizedDistribution(d.Logistic(m, s)),
         "LKJCholesky": lambda a: d.CholeskyLKJ(4, a),
     }, d.kl_divergence
 

@@ -33,9 +33,11 @@ def field(*, default: Any = REQUIRED, kw_only: bool = False) -> Any:
     return Field(default, kw_only)
 
 
-def static(*, default: Any = REQUIRED, kw_only: bool = False, init: bool = True) -> Any:
+def static(
+    *, default: Any = REQUIRED, kw_only: bool = False, init: bool = True, alias: str | None = None
+) -> Any:
     """Declares a hashable field that is part of the tree's structure: a change retraces."""
-    return Field(default, kw_only, init, static=True)
+    return Field(default, kw_only, init, static=True, alias=alias)
 
 
 def alias(path: str) -> Any:

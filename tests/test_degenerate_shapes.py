@@ -32,24 +32,27 @@ def shapes_of(f, *args):
 
 
 RELAXED = {"RelaxedBernoulli", "RelaxedOneHotCategorical"}
-MIXTURES = {"Mixture", "MixtureSameFamily", "ZeroInflated"}
-NO_MOMENTS = {"RelaxedOneHotCategorical"}
-NO_MODE = {"Censored", "TransformedDistribution", "Truncated", *RELAXED, *MIXTURES}
+MIXTURES = {"Mixture", "MixtureSameFamily", "ZeroInflated", "Hurdle"}
+NO_MOMENTS = {"IntervalCensored", "PlackettLuce", "RelaxedOneHotCategorical"}
+DERIVED = {"Censored", "Folded", "IntervalCensored", "Quantized", "Truncated"}
+NO_MODE = {"TransformedDistribution", *DERIVED, *RELAXED, *MIXTURES}
 # The examples that have no formula for a method. Every other one must answer.
 WITHOUT = {
     "mean": NO_MOMENTS,
-    "variance": NO_MOMENTS,
-    "entropy": NO_MOMENTS | {"Mixture", "MixtureSameFamily"},
+    "variance": NO_MOMENTS | {"ProjectedNormal"},
+    "entropy": NO_MOMENTS | {"Mixture", "MixtureSameFamily", "ProjectedNormal"},
     "mode": NO_MODE | {"DirichletMultinomial", "Multinomial", "Tweedie"},
     "kl": {
         *RELAXED,
         *MIXTURES,
-        *("BetaBinomial", "Censored", "DirichletMultinomial", "FisherSnedecor"),
+        *DERIVED,
+        *("Empirical", "PlackettLuce", "ProjectedNormal"),
+        *("BetaBinomial", "DirichletMultinomial", "FisherSnedecor"),
         *("GeneralizedExtremeValue", "GeneralizedNormal", "GeneralizedPareto", "HalfStudentT"),
         *("Dagum", "DiscretizedLogisticMixture", "ExponentiallyModifiedGaussian", "Gompertz"),
         *("Horseshoe", "Hypergeometric", "JohnsonSU", "Levy", "LogLogistic", "Rice", "Skellam"),
         *("SkewNormal", "SoftLaplace", "Tweedie", "TwoPieceNormal"),
-        *("Kumaraswamy", "Logistic", "MultivariateStudentT", "StudentT", "Triangular", "Truncated"),
+        *("Kumaraswamy", "Logistic", "MultivariateStudentT", "StudentT", "Triangular"),
     },
 }
 WITHOUT["entropy"] |= {"HiddenMarkovModel"}

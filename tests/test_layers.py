@@ -22,7 +22,11 @@ ORDER = [
 USE_FLAX = {"nn", "_storage", "prediction", "training", "inference", "testing"}
 PEERS = {"numpyro", "distrax", "tensorflow_probability", "torch", "scipy", "mpmath", "sklearn"}
 NUMPYRO_ADAPTER = Path("distributions/_interop/numpyro_adapter.py")
-OF_ONE_KIND = {"bijectors", "distributions/_continuous"}  # A file for each bijector or family.
+OF_ONE_KIND = {
+    "bijectors",
+    "distributions/_continuous",
+    "distributions/_multivariate",
+}  # A file for each bijector or family.
 SOURCES = {
     path.relative_to(ROOT): path.read_text("utf-8")
     for path in ROOT.rglob("*.py")

@@ -21,10 +21,16 @@ from probjax.distributions._base.validation import (
 )
 from probjax.distributions._combinators.censored import Censored
 from probjax.distributions._combinators.composite import check_array_valued, is_distribution
+from probjax.distributions._combinators.empirical import Empirical
+from probjax.distributions._combinators.folded import Folded
+from probjax.distributions._combinators.hurdle import Hurdle
 from probjax.distributions._combinators.independent import Independent
+from probjax.distributions._combinators.interval_censored import IntervalCensored
 from probjax.distributions._combinators.masked import Masked
 from probjax.distributions._combinators.mixture import Mixture
+from probjax.distributions._combinators.mixture_base import has_steady_grad
 from probjax.distributions._combinators.mixture_same_family import MixtureSameFamily
+from probjax.distributions._combinators.quantized import Quantized
 from probjax.distributions._combinators.restricted import Bounded
 from probjax.distributions._combinators.transformed import TransformedDistribution
 from probjax.distributions._combinators.truncated import Truncated
@@ -104,6 +110,7 @@ from probjax.distributions._kl.registry import (
 from probjax.distributions._multivariate.dirichlet import Dirichlet
 from probjax.distributions._multivariate.dirichlet_multinomial import DirichletMultinomial
 from probjax.distributions._multivariate.inverse_wishart import InverseWishart
+from probjax.distributions._multivariate.lkj import LKJ
 from probjax.distributions._multivariate.lkj_cholesky import LKJCholesky
 from probjax.distributions._multivariate.matrix_normal import MatrixNormal
 from probjax.distributions._multivariate.multinomial import Multinomial
@@ -111,11 +118,15 @@ from probjax.distributions._multivariate.normal import MultivariateNormal
 from probjax.distributions._multivariate.normal_diag import MultivariateNormalDiag
 from probjax.distributions._multivariate.normal_low_rank import LowRankMultivariateNormal
 from probjax.distributions._multivariate.one_hot_categorical import OneHotCategorical
+from probjax.distributions._multivariate.plackett_luce import PlackettLuce
+from probjax.distributions._multivariate.projected_normal import ProjectedNormal
 from probjax.distributions._multivariate.relaxed_one_hot_categorical import RelaxedOneHotCategorical
 from probjax.distributions._multivariate.straight_through import OneHotCategoricalStraightThrough
 from probjax.distributions._multivariate.student_t import MultivariateStudentT
 from probjax.distributions._multivariate.von_mises_fisher import VonMisesFisher
 from probjax.distributions._multivariate.wishart import Wishart
+from probjax.distributions._multivariate.wishart_cholesky import WishartCholesky
+from probjax.distributions._multivariate.zero_sum_normal import ZeroSumNormal
 from probjax.distributions._structured.copula import GaussianCopula
 from probjax.distributions._structured.gaussian_process import GaussianProcess
 from probjax.distributions._structured.joint import Joint
@@ -128,6 +139,7 @@ from probjax.distributions._structured.sequences.state_space import LinearGaussi
 from probjax.distributions._structured.student_t_process import StudentTProcess
 
 __all__ = [
+    "LKJ",
     "AsymmetricLaplace",
     "AutoregressiveProcess",
     "Bernoulli",
@@ -147,10 +159,12 @@ __all__ = [
     "DiscreteUniform",
     "DiscretizedLogisticMixture",
     "Distribution",
+    "Empirical",
     "Exponential",
     "ExponentialFamily",
     "ExponentiallyModifiedGaussian",
     "FisherSnedecor",
+    "Folded",
     "Frechet",
     "Gamma",
     "GaussianCopula",
@@ -167,8 +181,10 @@ __all__ = [
     "HalfStudentT",
     "HiddenMarkovModel",
     "Horseshoe",
+    "Hurdle",
     "Hypergeometric",
     "Independent",
+    "IntervalCensored",
     "InverseGamma",
     "InverseGaussian",
     "InverseWishart",
@@ -203,7 +219,10 @@ __all__ = [
     "OrderedLogistic",
     "Param",
     "Pareto",
+    "PlackettLuce",
     "Poisson",
+    "ProjectedNormal",
+    "Quantized",
     "Rayleigh",
     "RelaxedBernoulli",
     "RelaxedOneHotCategorical",
@@ -225,7 +244,9 @@ __all__ = [
     "VonMisesFisher",
     "Weibull",
     "Wishart",
+    "WishartCholesky",
     "ZeroInflated",
+    "ZeroSumNormal",
     "Zipf",
     "cross_entropy",
     "empirical_kl",

@@ -15,6 +15,7 @@ from probjax._checks import as_key, check_choice, check_count
 from probjax._promotion import standard_promotion
 from probjax.distributions import (
     Distribution,
+    Empirical,
     IntervalWithAtoms,
     Joint,
     JointNamed,
@@ -303,7 +304,12 @@ def _direction(tree: Any, rng: np.random.Generator) -> Any:
         if not is_float(child):
             return np.zeros(child.shape, jax.dtypes.float0)
         rule = rules.get(jax.tree_util.keystr(path, simple=True))
-        size = 0 if rule and rule.is_discrete else np.nan_to_num(child, posinf=0, neginf=0)
+        is_atoms = isinstance(tree, Empirical) and child is tree.samples
+        size = (
+            0
+            if is_atoms or (rule and rule.is_discrete)
+            else np.nan_to_num(child, posinf=0, neginf=0)
+        )
         return np.asarray(size * rng.uniform(0.5, 1, child.shape), child.dtype)
 
     return jax.tree.map_with_path(

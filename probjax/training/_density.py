@@ -20,7 +20,14 @@ from probjax._promotion import standard_promotion
 from probjax._targets import sum_rows, target_log_probs
 from probjax._weighting import fill_ignored_rows, match_weights, weighted
 from probjax.data import count_rows, split_batch
-from probjax.distributions import Distribution, Joint, JointNamed, check_distribution_type, require
+from probjax.distributions import (
+    Distribution,
+    Joint,
+    JointNamed,
+    check_distribution_type,
+    has_steady_grad,
+    require,
+)
 from probjax.losses import Losses
 from probjax.nn import signature_of
 from probjax.prediction import run_model
@@ -94,7 +101,7 @@ def variational(
         q, losses = _distribution(model, None, model_key, "variational")
         if losses:
             raise ValueError(f"variational: model must report no losses, got {[*losses]}")
-        if not q.has_grad:
+        if not has_steady_grad(q):
             z = jax.lax.stop_gradient(q.sample(key, num_samples))
             log_q = q.log_prob(z)
         elif estimator == "path":
@@ -111,7 +118,7 @@ def variational(
 
         log_p, log_q = log_joint(1), sum_rows(log_q)
         gaps = log_q - log_p
-        loss = gaps.mean() if q.has_grad else _score_function_loss(gaps, log_q, log_p)
+        loss = gaps.mean() if has_steady_grad(q) else _score_function_loss(gaps, log_q, log_p)
         metrics = {"log_density": log_p.mean(), "entropy": -log_q.mean()}
         if batch is not None:  # The prior cancels, and the compiler shares the work of the two.
             metrics["nll"] = (log_p - log_joint(2)).mean() / context.dataset_size

@@ -15,24 +15,25 @@ def twin(log_prob, cdf, sf, like=stats.norm):
     return SimpleNamespace(dist=like, logpdf=log_prob, logpmf=log_prob, cdf=cdf, sf=sf)
 
 
+def log_mass(base, a, b):
+    lower = base.cdf(b) < base.sf(a)
+    whole = np.where(lower, base.logcdf(b), base.logsf(a))
+    gap = np.where(lower, base.logcdf(a), base.logsf(b)) - whole
+    direct = np.where(a < b, whole + np.log(-np.expm1(gap)), -np.inf)
+    if isinstance(base.dist, stats.rv_discrete):
+        return direct
+    return np.where((gap > -1e-6) & (a < b), base.logpdf((a + b) / 2) + np.log(b - a), direct)
+
+
 def truncated(base, low, high):
     discrete = isinstance(base.dist, stats.rv_discrete)
     start = np.ceil(low) - 1 if discrete else low
 
-    def log_mass(a, b):
-        lower = base.cdf(b) < base.sf(a)
-        whole = np.where(lower, base.logcdf(b), base.logsf(a))
-        gap = np.where(lower, base.logcdf(a), base.logsf(b)) - whole
-        direct = np.where(a < b, whole + np.log(-np.expm1(gap)), -np.inf)
-        if discrete:
-            return direct
-        return np.where((gap > -1e-6) & (a < b), base.logpdf((a + b) / 2) + np.log(b - a), direct)
-
-    total, density = log_mass(start, high), base.logpmf if discrete else base.logpdf
+    total, density = log_mass(base, start, high), base.logpmf if discrete else base.logpdf
     return twin(
         lambda x: np.where((x >= low) & (x <= high), density(x) - total, -np.inf),
-        lambda x: np.exp(log_mass(start, np.clip(x, start, high)) - total),
-        lambda x: np.exp(log_mass(np.clip(x, start, high), high) - total),
+        lambda x: np.exp(log_mass(base, start, np.clip(x, start, high)) - total),
+        lambda x: np.exp(log_mass(base, np.clip(x, start, high), high) - total),
         base.dist,
     )
 
@@ -46,6 +47,26 @@ def mixture(weight, rest, a, b):
         lambda x: weight * a.cdf(x) + rest * b.cdf(x),
         lambda x: weight * a.sf(x) + rest * b.sf(x),
         a.dist,
+    )
+
+
+def folded(d):
+    return twin(
+        lambda x: np.logaddexp(d.logpdf(x), d.logpdf(-x)),
+        lambda x: np.exp(log_mass(d, -x, x)),
+        lambda x: d.sf(x) + d.cdf(-x),
+    )
+
+
+def quantized(d):
+    return twin(lambda k: log_mass(d, k - 1, k), d.cdf, d.sf, stats.binom)
+
+
+def censored(d, low):
+    return twin(
+        lambda x: np.where(x > low, d.logpdf(x), d.logcdf(low)),
+        lambda x: np.where(x < low, 0, d.cdf(x)),
+        lambda x: np.where(x < low, 1, d.sf(x)),
     )
 
 
@@ -198,6 +219,32 @@ DERIVED = {
         lambda rate, gate: mixture(gate, 1 - gate, stats.poisson(0), stats.poisson(rate)),
         (1, 0.5),
         (size, chance),
+    ),
+    "Hurdle": Case(
+        lambda rate, gate: pj.Hurdle(pj.Poisson(rate), gate=gate),
+        lambda rate, gate: mixture(
+            gate, 1 - gate, stats.poisson(0), truncated(stats.poisson(rate), 1, np.inf)
+        ),
+        (1, 0.5),
+        (size, chance),
+    ),
+    "Censored": Case(
+        lambda m, s, low: pj.Censored(pj.Normal(m, s), low),
+        lambda m, s, low: censored(stats.norm(m, s), low),
+        (0, 1, 0),
+        (place, size, place),
+    ),
+    "Folded": Case(
+        lambda m, s: pj.Folded(pj.Normal(m, s)),
+        lambda m, s: folded(stats.norm(m, s)),
+        (0, 1),
+        (place, size),
+    ),
+    "Quantized": Case(
+        lambda m, s: pj.Quantized(pj.Logistic(m, s)),
+        lambda m, s: quantized(stats.logistic(m, s)),
+        (0, 1),
+        (place, lambda *a: size(*a) / 10),
     ),
     "Mixture": Case(
         lambda t, m, s, r: pj.Mixture(two_classes(t), [pj.Normal(m, s), pj.Laplace(0, r)]),

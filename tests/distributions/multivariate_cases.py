@@ -31,6 +31,11 @@ EXAMPLES = {
         pj.Wishart(6.5, scale_tril=TRIL),
         pj.InverseWishart(16.0, scale_tril=TRIL),
         pj.LKJCholesky(3, 1.5),
+        pj.LKJ(3, 2.5),
+        pj.WishartCholesky(6.5, scale_tril=TRIL),
+        pj.ZeroSumNormal(1.5, (2, 3)),
+        pj.ProjectedNormal(LOC),
+        pj.PlackettLuce(SIZES),
         pj.VonMisesFisher(UNIT, 4.0),
     ]
 }

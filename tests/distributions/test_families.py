@@ -136,7 +136,7 @@ def test_mixture_matches_scipy():
     assert_allclose(jax.grad(d.icdf)(0.3), 1 / reference.pdf(reference.icdf(0.3)), rtol=1e-4)
     assert_allclose([d.mean(), d.variance()], [reference.mean(), reference.variance()], rtol=1e-5)
     assert stats.kstest(np.asarray(d.sample(KEY, 20_000), float), reference.cdf).pvalue > 1e-4
-    assert not d.has_grad
+    assert d.has_grad
 
 
 @pytest.mark.optimized

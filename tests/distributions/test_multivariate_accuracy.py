@@ -100,6 +100,31 @@ def lkj(x, eta):
     return (terms + 2 * (a - 1) * np.log(np.linalg.diagonal(x)[:, 1:])).sum(-1)
 
 
+def lkj_matrix(x, eta):
+    return lkj(np.eye(N)[None], eta) + (eta - 1) * np.linalg.slogdet(x)[1]
+
+
+def wishart_cholesky(x, df, tril):
+    (squares, of_scale), logs = whiten(tril, np.tril(x)), np.log(np.linalg.diagonal(x))
+    normalizer = (df / 2 - 1) * N * np.log(2) + special.multigammaln(df / 2, N) + df * of_scale
+    return ((df[:, None] - 1 - np.arange(N)) * logs).sum(-1) - squares / 2 - normalizer
+
+
+def projected_normal(x, mean):
+    """The trapezoid rule along the ray, in the log of the radius."""
+    n, along = x.shape[-1], (x * mean).sum(-1)
+    peak = (along + np.sqrt(along**2 + 4 * n)) / 2
+    step = 0.2 / np.sqrt(peak**2 + n)
+    r = peak * np.exp(step * np.arange(-200, 60)[:, None])
+    terms = n * np.log(r) - ((r[..., None] * x - mean) ** 2).sum(-1) / 2
+    return special.logsumexp(terms, 0) + np.log(step) - n / 2 * LOG_2PI
+
+
+def plackett_luce(x, logits):
+    ranked = np.take_along_axis(logits, x.astype(int), -1)
+    return sum(special.log_softmax(ranked[:, i:], -1)[:, 0] for i in range(N))
+
+
 def concrete(x, t, logits):
     terms = special.log_softmax(logits - t[:, None] * np.log(x), -1) - np.log(x)
     return special.gammaln(N) + (N - 1) * np.log(t) + terms.sum(-1)
@@ -144,6 +169,36 @@ CASES = {
         (degrees, factors),
     ),
     "LKJCholesky": (lambda eta: pj.LKJCholesky(N, eta), lkj, (size,)),
+    "LKJ": (lambda eta: pj.LKJ(N, eta), lkj_matrix, (size,)),
+    "WishartCholesky": (
+        lambda df, s: pj.WishartCholesky(df, scale_tril=s),
+        wishart_cholesky,
+        (degrees, factors),
+    ),
+    "ZeroSumNormal": (
+        lambda s: pj.ZeroSumNormal(s, N),
+        lambda x, s: -(x**2).sum(-1) / (2 * s**2) - (N - 1) * (np.log(s) + LOG_2PI / 2),
+        (size,),
+    ),
+    "ProjectedNormal": (pj.ProjectedNormal, projected_normal, (vectors(place),)),
+    "PlackettLuce": (lambda t: pj.PlackettLuce(logits=t), plackett_luce, (logits,)),
+    "OneHotCategorical": (
+        lambda t: pj.OneHotCategorical(logits=t),
+        lambda x, t: (x * special.log_softmax(t, -1)).sum(-1),
+        (logits,),
+    ),
+    "Independent": (
+        lambda m, s: pj.Independent(pj.Laplace(m, s), 1),
+        lambda x, m, s: -(abs(x - m) / s + np.log(2 * s)).sum(-1),
+        (vectors(place), vectors(size)),
+    ),
+    "MixtureSameFamily": (
+        lambda t, s: pj.MixtureSameFamily(pj.Categorical(logits=t), pj.ZeroSumNormal(s, N)),
+        lambda x, t, s: special.logsumexp(
+            special.log_softmax(t, -1) + CASES["ZeroSumNormal"][1](x[:, None], s), -1
+        ),
+        (logits, vectors(size)),
+    ),
     "Dirichlet": (
         pj.Dirichlet,
         lambda x, a: special.xlogy(a - 1, x).sum(-1) - log_beta(a),
@@ -173,23 +228,45 @@ CASES = {
 
 
 @pytest.mark.parametrize("family", mostly_slow(CASES, ["Dirichlet", "LowRankMultivariateNormal"]))
-def test_log_prob_of_its_own_draws_is_right(family):
+def test_log_prob_is_right_at_its_own_draws_and_far_from_them(family):
     make, reference, ranges = CASES[family]
     rng = np.random.default_rng(0)
     params = [np.float32(draw(rng, POINTS)).astype(float) for draw in ranges]
     d = make(*params)
-    x = np.asarray(d.sample(jax.random.key(0)), float)
-    got, inputs = np.asarray(d.log_prob(x)), [x, *params]
-    assert np.isfinite(got).all()
-    value, slack = reference(*inputs), 0
-    for i, real in enumerate([not d.support.is_discrete, *(r is not count for r in ranges)]):
-        for index in np.ndindex(inputs[i].shape[1:]) if real else ():
+    own = np.asarray(d.sample(jax.random.key(0)), float)
+    assert np.isfinite(d.log_prob(own)).all()
+    # Another member's draws lie far out in the tails. Counts must keep their total.
+    far = np.roll(own, 1, -1 if d.support.is_discrete else 0)
+    are_real = [not d.support.is_discrete, *(draw is not count for draw in ranges)]
+    for x in (own, far):
+        got, inputs = np.asarray(d.log_prob(x)), [x, *params]
+        value, slack = with_slack(reference, inputs, are_real)
+        ok = abs(got - value) <= 1e-5 * np.maximum(1, abs(value)) + slack
+        ok |= (value < -1e30) & (got < -1e30)
+        assert ok.mean() >= 0.999, [ok.mean(), *(a[~ok][:2] for a in (got, value, slack, *inputs))]
+
+
+def with_slack(f, inputs, are_real):
+    """``f(*inputs)``, and how far it moves with each entry of the inputs."""
+    value, slack = f(*inputs), 0
+    for i in np.flatnonzero(are_real):
+        for index in np.ndindex(inputs[i].shape[1:]):
             moved = inputs[i].copy()
             moved[:, *index] *= 1 + ULPS
             try:
-                slack += abs(reference(*inputs[:i], moved, *inputs[i + 1 :]) - value)
+                slack += abs(f(*inputs[:i], moved, *inputs[i + 1 :]) - value)
             except np.linalg.LinAlgError:  # Some draw is within that step of singular.
                 moved[:, *index] /= (1 + ULPS) ** 2
-                slack += abs(reference(*inputs[:i], moved, *inputs[i + 1 :]) - value)
-    ok = abs(got - value) <= 1e-5 * np.maximum(1, abs(value)) + slack
-    assert ok.mean() >= 0.999, [a[~ok][:2] for a in (got, value, slack, *inputs)]
+                slack += abs(f(*inputs[:i], moved, *inputs[i + 1 :]) - value)
+    return value, slack
+
+
+@pytest.mark.parametrize("n", mostly_slow([2, 4, 50], [4]))
+def test_projected_normal_in_other_dimensions(n):
+    rng = np.random.default_rng(0)
+    x, mean = rng.normal(size=(2, POINTS, n))
+    x = np.float32(x / np.linalg.norm(x, axis=-1, keepdims=True)).astype(float)
+    mean = np.float32(mean * 10 ** rng.uniform(-2, 2, (POINTS, 1))).astype(float)
+    value, slack = with_slack(projected_normal, [x, mean], [True, True])
+    error = abs(pj.ProjectedNormal(mean).log_prob(x) - value)
+    assert np.all(error <= 1e-5 * np.maximum(1, abs(value)) + slack)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._pytree import field
+from probjax._pytree import field, static
 from probjax.constraints import Constraint, IntervalSet
 
 
@@ -17,12 +17,15 @@ class IntervalWithAtoms(IntervalSet):
     """
 
     atoms: tuple[Array, ...] = field(default=())
+    only_atoms: bool = static(default=False)  # If so, there is no density, and more atoms.
 
 
 def is_atom(support: Constraint, x: Array) -> Array:
     """Whether ``log_prob(x)`` is a log-mass under a distribution with this support."""
-    atoms = support.atoms if isinstance(support, IntervalWithAtoms) else ()
-    return functools.reduce(jnp.logical_or, [x == a for a in atoms], jnp.array(support.is_discrete))
+    if not isinstance(support, IntervalWithAtoms):
+        return jnp.array(support.is_discrete)
+    matches = [x == atom for atom in support.atoms]
+    return functools.reduce(jnp.logical_or, matches, jnp.array(support.only_atoms))
 
 
 def just_below(x: Array, support: Constraint) -> Array:

@@ -10,6 +10,7 @@ from probjax.constraints import (
     IntervalSet,
     JoinedSet,
     corr_cholesky,
+    corr_matrix,
     positive_definite,
     real,
     simplex,
@@ -32,7 +33,9 @@ def to_support(x: Array, support: Constraint, dtype: np.dtype) -> Array:
     if isinstance(support, JoinedSet):
         return support._by_piece(lambda part, piece: to_support(piece, part, dtype), x)
     if isinstance(support, type(positive_definite)) and dtype != x.dtype:
-        x *= 1 + x.shape[-1] * float(jnp.finfo(dtype).eps) * jnp.eye(x.shape[-1], dtype=x.dtype)
+        margin = x.shape[-1] * float(jnp.finfo(dtype).eps)
+        x *= 1 + margin * jnp.eye(x.shape[-1], dtype=x.dtype)
+        x /= 1 + margin if isinstance(support, type(corr_matrix)) else 1
     x = x.astype(dtype)
     if isinstance(support, type(simplex)):
         return jnp.maximum(x, jnp.finfo(dtype).tiny)

@@ -37,8 +37,9 @@ class Censored(Bounded):
             jnp.where(self.low > whole.low, self.low, jnp.nan),
             jnp.where(self.high < whole.high, self.high, jnp.nan),
         )
-        inherited = whole.atoms if isinstance(whole, IntervalWithAtoms) else ()
-        return IntervalWithAtoms(low, high, atoms=atoms + inherited)
+        if isinstance(whole, IntervalWithAtoms):
+            return whole._replace(low=low, high=high, atoms=atoms + whole.atoms)
+        return IntervalWithAtoms(low, high, atoms=atoms)
 
     def _clip(self, x: Array) -> Array:
         low, high = self._bounds

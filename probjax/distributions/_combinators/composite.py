@@ -13,7 +13,7 @@ from probjax._pairing import paired_shape
 from probjax._pytree import alias
 from probjax._sharing import broadcast_shared
 from probjax.constraints import IntervalSet
-from probjax.distributions._base import Distribution, Shape
+from probjax.distributions._base import Distribution, IntervalWithAtoms, Shape
 from probjax.distributions._base.batched import Batched, common_batch_shape
 from probjax.distributions._base.distribution import check_distribution_type, pair_batches
 
@@ -33,6 +33,14 @@ def check_univariate(d: Distribution, subject: str) -> None:
     if d.event_shape or not isinstance(d.support, IntervalSet):
         raise ValueError(
             f"{subject} must be univariate, on an interval, got event shape {d.event_shape}"
+        )
+
+
+def check_no_atoms(d: Distribution, subject: str) -> None:
+    if isinstance(d.support, IntervalWithAtoms):
+        raise ValueError(
+            f"{subject} must be either discrete or continuous, "
+            f"got {type(d).__name__}, which has point masses"
         )
 
 

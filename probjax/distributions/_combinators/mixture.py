@@ -54,7 +54,13 @@ class ListedMixture(MixtureBase):
         parts = [member._integrator(low, high) for member in self._members]
         return quadrature.combine(parts, jnp.unstack(self._choice.probs, axis=-1))
 
-    def _sample(self, key: Array, shape: Shape) -> Array:
+    def _each_range(self) -> tuple[Array, Array]:
+        ranges = [member._range("sample") for member in self._members]
+        ends = [r.low for r in ranges], [r.high for r in ranges]
+        low, high = (jnp.stack(jnp.broadcast_arrays(*end), -1) for end in ends)
+        return low, high
+
+    def _draw_chosen(self, key: Array, shape: Shape) -> Array:
         choice_key, *keys = jax.random.split(key, 1 + len(self._members))
         shape, rank = self._sample_shape(shape), len(self.event_shape)
         choice = jnp.expand_dims(self._choice.sample(choice_key, shape), range(-rank, 0))

@@ -10,16 +10,46 @@ from jax import Array
 
 from probjax._pytree import alias
 from probjax.constraints import Constraint, IntervalSet, independent
-from probjax.distributions._base import Distribution, IntervalWithAtoms, is_atom, safe_multiply
+from probjax.distributions._base import (
+    Distribution,
+    IntervalWithAtoms,
+    Shape,
+    is_atom,
+    safe_multiply,
+    variates,
+)
 from probjax.distributions._base.arithmetic import safe_log1m
 from probjax.distributions._base.rounding import widen_within
+from probjax.special import with_partials, zero_partial
 
 
 class MixtureBase(Distribution):
     """A draw of the component that the ``Categorical`` ``_choice`` picks."""
 
-    has_grad = False  # The choice is discrete.
     _choice = alias("mixing")
+
+    @property
+    def has_grad(self) -> bool:
+        """Draws of a univariate density are differentiated implicitly, by way of its CDF."""
+        if (
+            self.event_shape
+            or self.support.is_discrete
+            or isinstance(self.support, IntervalWithAtoms)
+        ):
+            return False
+        try:
+            jax.eval_shape(lambda d: d.log_cdf(0.0), self)
+        except NotImplementedError:
+            return False
+        return True
+
+    def _draw_chosen(self, key: Array, shape: Shape) -> Array:
+        """A draw of the chosen component, with no slope in the weights."""
+        raise NotImplementedError
+
+    def _each_range(self) -> tuple[Array, Array]:
+        """The least and the greatest value of each component, along a new last axis."""
+        raise NotImplementedError
 
     def _each(self, method: str, *args: Array) -> Array:
         """The results of all components, along a new last axis."""
@@ -41,6 +71,15 @@ class MixtureBase(Distribution):
     def _average(self, x: Array, rank: int = 0) -> Array:
         """The mean over the last axis of ``x``, which follows ``rank`` event axes."""
         return safe_multiply(jnp.expand_dims(self._choice.probs, range(-rank - 1, -1)), x).sum(-1)
+
+    def _sample(self, key: Array, shape: Shape) -> Array:
+        if not self.has_grad:
+            return self._draw_chosen(key, shape)
+        x = variates.at_fixed_cdf(self, jax.lax.stop_gradient(self)._draw_chosen(key, shape))
+        low, high = self._each_range()
+        goes_on = (low[..., None] <= high[..., None, :]) & (high[..., None] > high[..., None, :])
+        has_gap = (~goes_on.any(-2) & (high < high.max(-1, keepdims=True))).any(-1)
+        return x + _no_slope_across(has_gap.astype(x.dtype), self._choice.probs.sum(-1))
 
     def _score_arrays(self, x: Array, dtype: np.dtype) -> Array:
         if self.arg_constraints:
@@ -109,3 +148,18 @@ class MixtureBase(Distribution):
         flat = self._offsets().reshape(*self.batch_shape, size, self._choice.num_classes)
         between = (flat[..., :, None, :] * flat[..., None, :, :]).reshape(within.shape)
         return self._average(within + between, 2 * len(self.event_shape))
+
+
+@with_partials(zero_partial, lambda _, gap, weights: jnp.where(gap > 0, jnp.nan, 0))
+def _no_slope_across(gap: Array, weights: Array) -> Array:
+    """0, with a NaN slope in the weights where they would move draws over a gap in the support."""
+    return jnp.zeros_like(weights)
+
+
+def has_steady_grad(d: Distribution) -> bool:
+    """Whether pathwise gradients can be relied on for an average of few draws.
+
+    A mixture's slopes in its weights come from draws between the peaks, which may be very rare.
+    """
+    parts = jax.tree.leaves(d, is_leaf=lambda part: isinstance(part, MixtureBase))
+    return not any(isinstance(part, MixtureBase) for part in parts) and d.has_grad

@@ -124,7 +124,11 @@ class MixtureSameFamily(MixtureBase):
             low, high = jnp.expand_dims(low, -1), jnp.expand_dims(high, -1)
         return Partial(_over_components, self.components._integrator(low, high), self.mixing.probs)
 
-    def _sample(self, key: Array, shape: Shape) -> Array:
+    def _each_range(self) -> tuple[Array, Array]:
+        each = self.components._range("sample")
+        return jnp.atleast_1d(each.low), jnp.atleast_1d(each.high)
+
+    def _draw_chosen(self, key: Array, shape: Shape) -> Array:
         choice_key, value_key = jax.random.split(key)
         shape, axis = self._sample_shape(shape), len(self.batch_shape)
         choice = self.mixing.sample(choice_key, shape)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax._checks import eagerly
+from probjax._pytree import alias
 from probjax.constraints import Constraint, IntervalSet, extended_real
 from probjax.distributions._base import BothTails, Param, param
 from probjax.distributions._base.bisection import first_nonnegative
@@ -21,13 +22,14 @@ class Bounded(Wrapper):
 
     low: Param = param(extended_real, default=-math.inf)
     high: Param = param(extended_real, default=math.inf)
+    _has_integer_bounds = alias("base.support.is_discrete")
 
     def __post_init__(self) -> None:
         check_univariate(self.base, f"{type(self).__name__}: base")
         super().__post_init__()
 
     def _further_constraints(self) -> dict[str, Constraint]:
-        if self.base.support.is_discrete:
+        if self._has_integer_bounds:
             with eagerly():
                 first = jnp.ceil(self.low)
             return {"high": IntervalSet(first, math.inf, text="at least low, rounded up")}
@@ -35,7 +37,7 @@ class Bounded(Wrapper):
 
     @property
     def _bounds(self) -> tuple[Array, Array]:
-        if self.base.support.is_discrete:
+        if self._has_integer_bounds:
             return jnp.ceil(self.low), jnp.floor(self.high)
         return self.low, self.high
 

@@ -1,26 +1,33 @@
 from collections.abc import Container
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.lax import stop_gradient
+from jax.typing import DTypeLike
 
-from probjax import samplers, special
+from probjax import samplers
 from probjax._checks import is_traced
-from probjax._jaxpr import fused
 from probjax.constraints import IntervalSet
-from probjax.distributions._base import IntervalWithAtoms, Shape, quadrature, variates
+from probjax.distributions._base import Distribution, Shape, quadrature, variates
 from probjax.distributions._base.arithmetic import (
-    gauss_legendre,
-    log_sum_exp,
     safe_divide,
     where_needed,
 )
 from probjax.distributions._base.quadrature import Bound, Integrator
 from probjax.distributions._base.rounding import to_support
 from probjax.distributions._base.validation import nan_unless_valid
+from probjax.distributions._combinators import far_tail
+from probjax.distributions._combinators.composite import check_no_atoms
+from probjax.distributions._combinators.interval_mass import log_mass
 from probjax.distributions._combinators.mixture_base import MixtureBase
 from probjax.distributions._combinators.restricted import Bounded, Renormalized
+from probjax.distributions._continuous.normal import Normal
+from probjax.distributions._continuous.truncated_normal import TruncatedNormal
 from probjax.samplers import INVALID_COUNT
+
+_FAR = 20  # In nats below a probability of 1. From there on, a difference of logs loses digits.
 
 
 class Truncated(Bounded, Renormalized):
@@ -35,11 +42,7 @@ class Truncated(Bounded, Renormalized):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if isinstance(self.base.support, IntervalWithAtoms):
-            raise ValueError(
-                "Truncated: base must be either discrete or continuous, "
-                f"got {type(self.base).__name__}, which has point masses"
-            )
+        check_no_atoms(self.base, "Truncated: base")
         if (
             self.validate_args is not False
             and not is_traced(ok := self._overlaps())
@@ -62,38 +65,57 @@ class Truncated(Bounded, Renormalized):
         high = jnp.where(high > whole.high, whole.high, high)
         return IntervalSet(low, high, integer=whole.is_discrete)
 
-    def _log_mass(self, a: Array, b: Array) -> Array:
-        """``log P(a < X <= b)`` under the base, as a difference of the smaller tails."""
-        whole, cut = self.base._log_tails_around(a, b)
-        kept = _log_kept(whole, cut)
-        if self.base.support.is_discrete:
-            return whole + kept
-        short = (kept < -3) & (a < b) & jnp.isfinite(b - a) & jnp.isfinite(whole)
+    # A normal base has closed forms, which the formulas then work on.
 
-        # The difference cancels on a short interval, where the density can be integrated instead.
-        # That fails beside a pole, so it is trusted only within the difference's rounding error.
-        @jax.checkpoint  # Or a gradient would set aside all that this needs, even if it is skipped.
-        def integrate() -> Array:
-            stand_in = jax.lax.stop_gradient(self.base.support.feasible_like(a))
-            start, width = jnp.where(short, a, stand_in), jnp.where(short, b - a, 0)
-            nodes, weights = gauss_legendre(4, a.dtype, width.ndim)
-            terms = self.base.log_prob(start + width * nodes) + jnp.log(weights)
-            integral = log_sum_exp(terms, 0) + jnp.log(jnp.where(short, width, 1))
-            error = jnp.abs(jnp.exp(integral - whole) - jnp.exp(kept))
-            trusted = error <= 32 * jnp.finfo(a.dtype).eps * (1 - whole)
-            return jnp.where(trusted, integral, whole + kept)
+    def _prepare(self, *dtypes: DTypeLike) -> tuple[Any, Array | None]:
+        d, ok = super()._prepare(*dtypes)
+        return d._in_closed_form(), ok
 
-        return where_needed(short, integrate, whole + kept)
+    def _prepare_shared(self, dtype: DTypeLike, skip: Container[str] = ()) -> Any:
+        return super()._prepare_shared(dtype, skip)._in_closed_form()
+
+    def _in_closed_form(self) -> Distribution:
+        if type(base := self.base) is not Normal:
+            return self
+        return TruncatedNormal(base.loc, base.scale, self.low, self.high, validate_args=False)
 
     def _log_total(self) -> Array:
-        total = self._log_mass(*self._ends)
+        total = log_mass(self.base, *self._ends)
         return nan_unless_valid(total, total > -jnp.inf)
 
+    def _log_prob(self, x: Array) -> Array:
+        return self._over_total(self.base.log_prob(x), x)
+
     def _log_share(self, a: Array, b: Array) -> Array:
-        return self._log_mass(a, b) - self._log_total()
+        return self._over_total(log_mass(self.base, a, b), a + self.support.is_discrete, b)
+
+    def _over_total(self, log_value: Array, *points: Array) -> Array:
+        """The base's log-density at one point, or log-mass from one to another, less the total."""
+        total = self._log_total()
+        plain, (d, points, size) = log_value - total, stop_gradient((self, points, -total))
+
+        def correction() -> Array:
+            error = d._far_out(*points) - stop_gradient(plain)
+            # A tail that is too heavy for it is not far enough out to have lost many digits.
+            return jnp.where(jnp.abs(error) < 16 * jnp.finfo(size.dtype).eps * size, error, 0)
+
+        return plain + where_needed(size > _FAR, correction, jnp.zeros_like(plain))
+
+    def _far_out(self, *points: Array) -> Array:
+        """``_over_total`` in a tail, where both terms are taken relative to the inner bound."""
+        base, low, high = self.base, self.support.low, self.support.high
+        is_upper = base.log_prob(low) > base.log_prob(high)
+
+        def outwards(a: Array, b: Array) -> tuple[Array, Array]:
+            return jnp.where(is_upper, a, b), jnp.where(is_upper, b - a, a - b)
+
+        (bound, whole), (start, step) = outwards(low, high), outwards(points[0], points[-1])
+        part = far_tail.log_mass_ratio(base, start, step) if len(points) == 2 else 0
+        total = far_tail.log_mass_ratio(base, bound, whole)
+        return far_tail.log_ratio(base, bound, start - bound) + part - total
 
     def _sample(self, key: Array, shape: Shape) -> Array:
-        fixed = jax.lax.stop_gradient(self)
+        fixed = stop_gradient(self)
         if self.support.is_discrete:
             return fixed._sample_counts(key, shape)
         u = samplers.open_uniform(key, shape, self._float_dtype)
@@ -142,12 +164,3 @@ class Truncated(Bounded, Renormalized):
         part = self.base._integrator(*quadrature.overlap(low, high, *self._ends))
         weight = safe_divide(1, jnp.where(is_resolved, mass, 0))
         return quadrature.combine([part, own], [weight, jnp.where(is_resolved, 0.0, 1.0)])
-
-    def _log_prob(self, x: Array) -> Array:
-        return self.base.log_prob(x) - self._log_total()
-
-
-@fused
-def _log_kept(whole: Array, cut: Array) -> Array:
-    """``log(1 - exp(cut - whole))``."""
-    return jnp.where(cut >= whole, -jnp.inf, special.log1mexp(cut - whole))

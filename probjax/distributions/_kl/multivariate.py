@@ -22,13 +22,16 @@ from probjax.distributions._kl.registry import kl_divergence, no_rule, register_
 from probjax.distributions._multivariate import von_mises_fisher as vmf
 from probjax.distributions._multivariate.dirichlet import Dirichlet
 from probjax.distributions._multivariate.inverse_wishart import InverseWishart
-from probjax.distributions._multivariate.lkj_cholesky import LKJCholesky
+from probjax.distributions._multivariate.lkj import LKJ
+from probjax.distributions._multivariate.lkj_cholesky import LKJBase, LKJCholesky
 from probjax.distributions._multivariate.matrices import diagonal_matrix, matmul, sum_of_squares
 from probjax.distributions._multivariate.matrix_normal import MatrixNormal
 from probjax.distributions._multivariate.normal import MultivariateNormal, MultivariateNormalBase
 from probjax.distributions._multivariate.normal_diag import MultivariateNormalDiag
 from probjax.distributions._multivariate.normal_low_rank import LowRankMultivariateNormal
 from probjax.distributions._multivariate.wishart import Wishart, WishartBase
+from probjax.distributions._multivariate.wishart_cholesky import WishartCholesky
+from probjax.distributions._multivariate.zero_sum_normal import ZeroSumNormal
 from probjax.special import diagonal, row_sum, solve_lower
 
 _Sparse = LowRankMultivariateNormal | MultivariateNormalDiag
@@ -57,8 +60,9 @@ def _dirichlet_dirichlet(p: Dirichlet, q: Dirichlet) -> Array:
     return _between_dirichlets(original(p.concentration, 1), original(q.concentration, 1))
 
 
+@register_kl(LKJ, LKJ)
 @register_kl(LKJCholesky, LKJCholesky)
-def _lkj_lkj(p: LKJCholesky, q: LKJCholesky) -> Array:
+def _lkj_lkj(p: LKJBase, q: LKJBase) -> Array:
     a, c = (jnp.stack(jnp.broadcast_arrays(*d._shapes), -1) for d in (p, q))
     return _between_dirichlets(a, c).sum(-1)
 
@@ -187,13 +191,19 @@ def _between_wisharts(p: WishartBase, q: WishartBase, a: Array, b: Array) -> Arr
 
 
 @register_kl(Wishart, Wishart)
-def _wishart_wishart(p: Wishart, q: Wishart) -> Array:
+@register_kl(WishartCholesky, WishartCholesky)
+def _wishart_wishart(p: Wishart | WishartCholesky, q: Wishart | WishartCholesky) -> Array:
     return _between_wisharts(p, q, p.scale_tril, q.scale_tril)
 
 
 @register_kl(InverseWishart, InverseWishart)
 def _inverse_wishart_inverse_wishart(p: InverseWishart, q: InverseWishart) -> Array:
     return _between_wisharts(p, q, q.scale_tril, p.scale_tril)
+
+
+@register_kl(ZeroSumNormal, ZeroSumNormal)
+def _zero_sum_normals(p: ZeroSumNormal, q: ZeroSumNormal) -> Array:
+    return p._dimension * divergence_of_scales(p.scale, q.scale)
 
 
 @register_kl(vmf.VonMisesFisher, vmf.VonMisesFisher)

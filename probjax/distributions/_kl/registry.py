@@ -15,6 +15,7 @@ from probjax.distributions._base import Distribution, Shape
 from probjax.distributions._base.distribution import check_distribution_type, pair_batches
 from probjax.distributions._base.members import per_member
 from probjax.distributions._base.validation import nan_unless_valid
+from probjax.distributions._combinators.mixture_base import has_steady_grad
 
 _Rule = Callable[[Any, Any], Array]
 _R = TypeVar("_R", bound=_Rule)
@@ -87,8 +88,8 @@ def cross_entropy(p: Distribution, q: Distribution) -> Array:
 def empirical_kl(p: Distribution, q: Distribution, *, key: Array, num_samples: int = 1) -> Array:
     """Unbiased Monte Carlo estimate of the KL divergence ``KL(p || q)``, for any two families.
 
-    Its gradient is unbiased too: by the reparameterization trick if ``p.has_grad``, else by the
-    score function estimator (REINFORCE).
+    Its gradient is unbiased too: by the reparameterization trick if ``p.has_grad`` and has no
+    mixture in it, else by the score function estimator (REINFORCE).
 
     Args:
         p, q: Distributions with one event shape, and batch shapes that broadcast.
@@ -102,7 +103,7 @@ def empirical_kl(p: Distribution, q: Distribution, *, key: Array, num_samples: i
     key = as_key(key, "empirical_kl")
     dtype = jnp.result_type(p._float_dtype, q._float_dtype)
     (p, p_ok), (q, q_ok) = p._broadcast_batch(shape)._prepare(dtype), q._prepare(dtype)
-    if p.has_grad:
+    if has_steady_grad(p):
         x, log_p = p.sample_and_log_prob(key, num_samples)
         gaps = log_p - q.log_prob(x)
     else:

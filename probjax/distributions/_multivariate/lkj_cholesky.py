@@ -8,27 +8,21 @@ from jax import Array
 from probjax import samplers, special
 from probjax._checks import check_count
 from probjax._jaxpr import fused
-from probjax._pytree import static
+from probjax._pytree import alias, static
 from probjax._sharing import original
 from probjax.constraints import corr_cholesky, positive
 from probjax.distributions._base import Distribution, Param, Shape, param
 from probjax.distributions._multivariate.matrices import diagonal_matrix
 
 
-class LKJCholesky(Distribution):
-    """LKJ distribution of the Cholesky factor of a correlation matrix.
-
-    The matrix has a density in proportion to ``det^(concentration - 1)`` (Lewandowski, Kurowicka
-    and Joe, 2009). The factor's density is over its entries below the diagonal. The mode is NaN for
-    a ``concentration`` below 1.
-    """
+class LKJBase(Distribution):
+    """What a correlation matrix and its Cholesky factor share."""
 
     dim: int = static()
     concentration: Param = param(positive, default=1.0)
-    support = corr_cholesky
 
     def __post_init__(self) -> None:
-        check_count(self.dim, "dim", "LKJCholesky")
+        check_count(self.dim, "dim", type(self).__name__)
         super().__post_init__()
 
     @property
@@ -50,7 +44,7 @@ class LKJCholesky(Distribution):
         rest = special.row_sum(repeats[1:] * jnp.log(a[..., 1:]))
         return first + rest - self.dim * (self.dim - 1) / 4 * math.log(math.pi)
 
-    def _sample(self, key: Array, shape: Shape) -> Array:
+    def _sample_factor(self, key: Array, shape: Shape) -> Array:
         first, second = jax.random.split(key)
         log_y = samplers.log_gamma(first, self._shapes[0], (*shape[:-2], self.dim - 1))
         log_y = jnp.maximum(log_y, 1.8 * math.log(jnp.finfo(self.dtype).tiny))
@@ -58,11 +52,29 @@ class LKJCholesky(Distribution):
         rows += _diagonal_after(1, math.sqrt(2) * jnp.exp(log_y / 2))
         return rows / jnp.linalg.norm(rows, axis=-1, keepdims=True)
 
+    @property
+    def _spread(self) -> Array:
+        """The variance of an entry below the diagonal."""
+        return 1 / (2 * self.concentration[..., None, None] + (self.dim - 1))
+
+    def _mode(self) -> Array:
+        return jnp.where(self.concentration[..., None, None] >= 1, jnp.eye(self.dim), jnp.nan)
+
+
+class LKJCholesky(LKJBase):
+    """LKJ distribution of the Cholesky factor of a correlation matrix.
+
+    The matrix has a density in proportion to ``det^(concentration - 1)`` (Lewandowski, Kurowicka
+    and Joe, 2009). The factor's density is over its entries below the diagonal. The mode is NaN for
+    a ``concentration`` below 1.
+    """
+
+    support = corr_cholesky
+    _sample = alias("_sample_factor")
+
     def _log_prob(self, x: Array) -> Array:
         d = self._replace(concentration=original(self.concentration))
-        rest = special.row_sum(jnp.tril(x, -1)[..., 1:, :-1] ** 2)
-        log_squares = _log_square(special.diagonal(x)[..., 1:], rest)
-        return d._log_peak + special.row_sum((d._shapes[0] - 1) * log_squares)
+        return d._log_peak + special.row_sum((d._shapes[0] - 1) * log_square_diagonal(x))
 
     def _diagonal_moments(self) -> tuple[Array, Array]:
         """The mean square of each diagonal entry, and the log of its mean over the root of that."""
@@ -82,20 +94,22 @@ class LKJCholesky(Distribution):
     def _variance(self) -> Array:
         square, gap = self._diagonal_moments()
         below = jnp.tri(self.dim, k=-1, dtype=self.dtype)
-        spread = 1 / (2 * self.concentration[..., None, None] + (self.dim - 1))
-        return below * spread + _diagonal_after(0, -square * jnp.expm1(2 * gap))
+        return below * self._spread + _diagonal_after(0, -square * jnp.expm1(2 * gap))
 
     def _covariance(self) -> Array:
         # Rows are independent, and the sign of each entry below the diagonal is a fair coin.
         flat = self._variance().reshape(*self.batch_shape, self.dim**2)
         return diagonal_matrix(flat).reshape(self.batch_shape + self.event_shape * 2)
 
-    def _mode(self) -> Array:
-        return jnp.where(self.concentration[..., None, None] >= 1, jnp.eye(self.dim), jnp.nan)
-
     def _entropy(self) -> Array:
         a, b = self._shapes
         return ((a - 1) * special.digamma_difference(a, b)).sum(-1) - self._log_peak
+
+
+def log_square_diagonal(tril: Array) -> Array:
+    """After the first entry, of a factor whose rows have length 1."""
+    rest = special.row_sum(jnp.tril(tril, -1)[..., 1:, :-1] ** 2)
+    return _log_square(special.diagonal(tril)[..., 1:], rest)
 
 
 @fused

@@ -22,6 +22,7 @@ from probjax.distributions import (
     Normal,
     TransformedDistribution,
     check_distribution_type,
+    has_steady_grad,
     is_distribution,
     kl_divergence,
 )
@@ -50,11 +51,12 @@ class _LatentLayer(nnx.Module, Reporter):
 
         key = as_key(key, type(self).__name__)
         kl = None if self.sample_kl else _closed_form_kl(as_discrete(q, like=p), p)
+        is_pathwise = has_steady_grad(q) if self.sample_kl else q.has_grad
         if is_relaxed(q, p):
             z, log_ratio = relaxed_draw(q, p, key)
         elif kl is not None:
             z = q.sample(key)
-        elif q.has_grad:
+        elif is_pathwise:
             z, log_q = q.sample_and_log_prob(key)
             log_ratio = log_q - p.log_prob(z)
         else:
@@ -67,7 +69,7 @@ class _LatentLayer(nnx.Module, Reporter):
             return _mean(q), {"kl": term}
         if not self.sample_kl:
             return z, {"kl": term if q.has_grad else term + _refuse_gradient(q)}
-        if q.has_grad:
+        if is_pathwise:
             return z, {"sampled_kl": term}
         score = per_example(log_q - jax.lax.stop_gradient(log_q))
         return z, {"sampled_kl": term, "score_function": score}
