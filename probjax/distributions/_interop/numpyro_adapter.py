@@ -202,8 +202,9 @@ def _own_set(set_: c.Constraint) -> constraints.Constraint | None:
         same = _SAME_INTERVALS.get((set_.low, set_.high, set_.integer))
         if same is constraints.positive and not set_.open_low:
             return constraints.nonnegative
-        if same is None and set_.integer and math.isfinite(set_.high - set_.low):
-            return constraints.integer_interval(set_.low, set_.high)
+        if same is None and math.isfinite(set_.high - set_.low):
+            kind = constraints.integer_interval if set_.integer else constraints.interval
+            return kind(set_.low, set_.high)
         return same
     return _SAME_SETS.get(type(set_))
 
