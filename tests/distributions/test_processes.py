@@ -56,7 +56,11 @@ def test_vmap_makes_a_batch_of_kernels_and_an_equal_closure_has_an_equal_structu
     lengths = np.array([0.5, 2.0])
     first, second = (jax.jit(jax.vmap(lambda a: make(a)))(lengths) for _ in range(2))
     assert jax.tree.structure(first) == jax.tree.structure(second)
-    assert_allclose(first.covariance(), [prior(a)[1] for a in lengths], rtol=1e-5)
+    covariance, variance = jax.jit(lambda d: (d.joint().covariance(), d.marginals().variance()))(
+        first
+    )
+    assert_allclose(covariance, [prior(a)[1] for a in lengths], atol=1e-6)
+    assert_allclose(variance, 1.1, rtol=1e-6)
 
 
 @pytest.mark.usefixtures("strict_promotion")

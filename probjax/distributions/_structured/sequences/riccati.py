@@ -74,11 +74,11 @@ def _advance(root: Array, step: Dynamics) -> tuple[Array, Array]:
 
 
 class _Progress(NamedTuple):
-    count: Array
+    step: Array
     root: Array
     joints: Array  # Only written to: reading it in the loop would copy it at every step.
     previous: Array
-    anchor: Array  # The joint root when the count was last a power of 2.
+    anchor: Array  # The joint root at the last step that was a power of 2.
     is_steady: Array
 
 
@@ -92,18 +92,18 @@ def _until_steady(root: Array, steps: Dynamics, num_steps: int) -> Array:
         # Slow convergence hides in one step's rounding, and a cycle in a longer comparison.
         change = jnp.abs(joint - now.previous) + jnp.abs(joint - now.anchor)
         rounding = 64 * jnp.finfo(joint.dtype).eps * diagonal(joint)[:, None]
-        has_doubled = now.count & (now.count - 1) == 0
+        has_doubled = now.step & (now.step - 1) == 0
         anchor = jnp.where(has_doubled, joint, now.anchor)
         is_steady = has_doubled & everywhere(change <= rounding)
-        joints = jax.lax.dynamic_update_index_in_dim(now.joints, joint, now.count, 0)
-        return _Progress(now.count + 1, root, joints, joint, anchor, is_steady)
+        joints = jax.lax.dynamic_update_index_in_dim(now.joints, joint, now.step, 0)
+        return _Progress(now.step + 1, root, joints, joint, anchor, is_steady)
 
     joints = jnp.zeros_like(root, shape=(num_steps, size, size))
     start = _Progress(
         jnp.int32(0), root, joints, joints[0], joints[0], jnp.zeros_like(root, bool, ())
     )
-    end = jax.lax.while_loop(lambda now: (now.count < num_steps) & ~now.is_steady, advance, start)
-    return jnp.where(jnp.arange(num_steps)[:, None, None] < end.count, end.joints, end.previous)
+    end = jax.lax.while_loop(lambda now: (now.step < num_steps) & ~now.is_steady, advance, start)
+    return jnp.where(jnp.arange(num_steps)[:, None, None] < end.step, end.joints, end.previous)
 
 
 def _observe(
