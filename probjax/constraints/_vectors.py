@@ -123,7 +123,12 @@ class _Permutation(_Ordered):
     is_discrete = True
 
     def _check(self, x: Array) -> Array:
-        return all_last(jnp.sort(x) == jnp.arange(x.shape[-1]))
+        n = x.shape[-1]
+        if not isinstance(n, int) or not 0 < n < 24:
+            return all_last(jnp.sort(x) == jnp.arange(n))
+        # Quicker than sorting: n powers of 2 sum to n ones in binary only if they all differ.
+        index = jnp.clip(x.astype(jnp.int32), 0, n)
+        return row_sum(jnp.where(index == x, 1 << index, 0).astype(jnp.float32)) == 2**n - 1
 
     def __repr__(self) -> str:
         return "the integers from 0 to n - 1 in some order"

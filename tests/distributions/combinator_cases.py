@@ -7,7 +7,7 @@ EXAMPLES = {
     # Atoms lie at 0, which the check of derivatives does not move away from the samples.
     "Censored": pj.Censored(pj.Normal(1.0, 2.0), low=0.0),
     "Deterministic": pj.Deterministic(0.0),
-    "Empirical": pj.Empirical([3.0, -1.5, 0.5, 3.0, 7.0], weights=[1.0, 2.0, 0.5, 1.5, 3.0]),
+    "Empirical": pj.Empirical([3.0, -1.5, 0.5, 3.0, 7.0], weights=[0.1, 0.2, 0.05, 0.25, 0.4]),
     "Folded": pj.Folded(pj.Logistic(1.0, 2.0)),
     "Hurdle": pj.Hurdle(pj.Geometric(probs=0.3), gate=0.25),
     "IntervalCensored": pj.IntervalCensored(pj.Logistic(1.0, 2.0), right_censored=[False, True]),

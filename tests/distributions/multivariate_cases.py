@@ -35,7 +35,7 @@ EXAMPLES = {
         pj.WishartCholesky(6.5, scale_tril=TRIL),
         pj.ZeroSumNormal(1.5, (2, 3)),
         pj.ProjectedNormal(LOC),
-        pj.PlackettLuce(SIZES),
+        pj.PlackettLuce(PROBS),
         pj.VonMisesFisher(UNIT, 4.0),
     ]
 }

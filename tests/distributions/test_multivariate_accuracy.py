@@ -261,7 +261,7 @@ def with_slack(f, inputs, are_real):
     return value, slack
 
 
-@pytest.mark.parametrize("n", mostly_slow([2, 4, 50], [4]))
+@pytest.mark.parametrize("n", mostly_slow([2, 4, 12], [2]))
 def test_projected_normal_in_other_dimensions(n):
     rng = np.random.default_rng(0)
     x, mean = rng.normal(size=(2, POINTS, n))

@@ -19,6 +19,7 @@ class Folded(Wrapper, BothTails):
     1.7912
     """
 
+    batch_shape = alias("base.batch_shape")
     has_grad = alias("base.has_grad")
 
     def __post_init__(self) -> None:

@@ -9,6 +9,7 @@ from jax.typing import DTypeLike
 
 from probjax import samplers
 from probjax._checks import is_traced
+from probjax.bijectors import straight_through
 from probjax.constraints import IntervalSet
 from probjax.distributions._base import Distribution, Shape, quadrature, variates
 from probjax.distributions._base.arithmetic import (
@@ -92,14 +93,16 @@ class Truncated(Bounded, Renormalized):
     def _over_total(self, log_value: Array, *points: Array) -> Array:
         """The base's log-density at one point, or log-mass from one to another, less the total."""
         total = self._log_total()
-        plain, (d, points, size) = log_value - total, stop_gradient((self, points, -total))
+        plain = log_value - total
+        d, points, rough, size = stop_gradient((self, points, plain, -total))
 
-        def correction() -> Array:
-            error = d._far_out(*points) - stop_gradient(plain)
+        def exact() -> Array:
+            value = d._far_out(*points)
             # A tail that is too heavy for it is not far enough out to have lost many digits.
-            return jnp.where(jnp.abs(error) < 16 * jnp.finfo(size.dtype).eps * size, error, 0)
+            is_trusted = jnp.abs(value - rough) < 16 * jnp.finfo(size.dtype).eps * size
+            return jnp.where(is_trusted, value, rough)
 
-        return plain + where_needed(size > _FAR, correction, jnp.zeros_like(plain))
+        return straight_through(plain, where_needed(size > _FAR, exact, rough))
 
     def _far_out(self, *points: Array) -> Array:
         """``_over_total`` in a tail, where both terms are taken relative to the inner bound."""

@@ -2,8 +2,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from probjax._jaxpr import opaque
+from probjax._sharing import original
 from probjax.constraints import log_weights, permutation, weights
-from probjax.distributions._base import Distribution, Param, Shape, param, safe_log, variates
+from probjax.distributions._base import (
+    Distribution,
+    Param,
+    Shape,
+    divide,
+    param,
+    safe_log,
+    variates,
+)
+from probjax.distributions._base.labels import pick
+from probjax.special import row_sum
 
 _GAP = 100  # Between logits: the lesser then has no chance that floats can see.
 
@@ -50,14 +62,26 @@ class PlackettLuce(Distribution):
         return jnp.argsort(log_times - self._finite_logits)
 
     def _log_prob(self, x: Array) -> Array:
-        def ranked(values: Array) -> Array:
-            values, order = jnp.broadcast_arrays(values, x.astype(jnp.int32))
-            return jnp.take_along_axis(values, order, -1, mode="clip")
+        d = self._replace(**{name: original(vars(self)[name], 1) for name in self.arg_constraints})
+        logits = d._finite_logits
 
-        logits, is_last = ranked(self._finite_logits), ranked(self.logits == -jnp.inf)
-        onwards = jax.lax.cumlogsumexp(logits, logits.ndim - 1, reverse=True)
-        is_impossible = is_last[..., :-1] & ~is_last[..., 1:]
-        return jnp.where(is_impossible, -jnp.inf, (logits - onwards)[..., :-1]).sum(-1)
+        def ranked(values: Array) -> Array:
+            return pick(values[..., None, :], x)
+
+        def from_scores() -> Array:
+            scores = ranked(jnp.exp(logits))
+            onwards = jax.lax.cumsum(scores, scores.ndim - 1, reverse=True)
+            return row_sum(opaque(jnp.log(divide(scores, onwards))))
+
+        def from_logits() -> Array:
+            terms, is_last = ranked(logits), ranked(d.logits) == -jnp.inf
+            terms -= jax.lax.cumlogsumexp(terms, terms.ndim - 1, reverse=True)
+            is_impossible = is_last[..., :-1] & ~is_last[..., 1:]
+            return jnp.where(is_impossible, -jnp.inf, terms[..., :-1]).sum(-1)
+
+        # The first is several times as quick, but a score may underflow.
+        has_faint = jnp.sum(logits < -_GAP / 2, dtype=jnp.float32) > 0
+        return jax.lax.cond(has_faint, jax.checkpoint(from_logits), from_scores)
 
     def _mode(self) -> Array:
         return jnp.argsort(self.logits, descending=True)

@@ -1,11 +1,13 @@
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
+from probjax._jaxpr import fused, opaque
 from probjax.constraints import real_vector, sphere
 from probjax.distributions._base import Distribution, Param, Shape, param
 from probjax.distributions._base.arithmetic import gauss_legendre
@@ -46,11 +48,10 @@ class ProjectedNormal(Distribution):
     def _log_prob(self, x: Array) -> Array:
         # The normal density across the ray through x, and its integral along the ray.
         power = self.event_shape[0] - 1
-        along = special.row_sum(self.concentration * x)
-        across = special.row_sum((self.concentration - along[..., None] * x) ** 2)
-        moment = _log_low_moment if power <= 2 else _log_moment
-        log_moment = special.forward_mode(functools.partial(moment, power))(along)
-        return log_moment - across / 2 - power * HALF_LOG_2PI
+        along = opaque(special.row_sum(self.concentration * x))
+        rest = self.concentration - along[..., None] * x
+        across = special.row_sum(rest**2) - special.row_sum(rest * x) ** 2  # |x| is not quite 1.
+        return opaque(_log_moment(power)(along)) - across / 2 - power * HALF_LOG_2PI
 
     def _mean(self) -> Array:
         # From 1 / |x| = the integral of exp(-(s |x|)² / 2) over s, with s = tan(angle).
@@ -73,22 +74,26 @@ def _direction(x: Array) -> Array:
     return x / jnp.linalg.norm(x, axis=-1, keepdims=True)
 
 
-def _log_low_moment(power: int, t: Array) -> Array:
-    """``log E[max(t + Z, 0)^power]`` for a standard normal ``Z``, and a power of 1 or 2."""
+@functools.cache
+def _log_moment(power: int) -> Callable[[Array], Array]:
+    """The map from ``t`` to ``log E[max(t + Z, 0)^power]``, for a standard normal ``Z``."""
+    if power <= 2:
+        return fused(special.forward_mode(lambda t: _in_closed_form(power, t)))
+    return special.forward_mode(lambda t: _by_quadrature(power, t))
+
+
+def _in_closed_form(power: int, t: Array) -> Array:
     size = jnp.where(t < 0, -t, t)
-    # The ratios of successive moments at -size. The second cancels, but is a continued fraction.
-    first, fraction = special.normal_hazard_excess(size), 0.0
-    for k in range(14, 1, -1):
-        fraction = k / (size + fraction)
-    second = jnp.where(size < {32: 4, 64: 12}[special.float_bits(t)], 1 / first - size, fraction)
-    tail = (first if power == 1 else first * second) / (size + first) / math.sqrt(2 * math.pi)
+    # Moments at -size, over the tail's mass. This form of the second does not cancel.
+    first, slope = jax.jvp(special.normal_hazard_excess, (size,), (jnp.ones_like(size),))
+    tail = (first if power == 1 else first**2 - slope) / (size + first) / math.sqrt(2 * math.pi)
     mirrored = tail * jnp.exp(-t * t / 2)
     above = t + mirrored if power == 1 else 1 + t * t - mirrored
     return jnp.log(jnp.where(t < 0, tail, above)) - jnp.where(t < 0, t * t / 2, 0)
 
 
-def _log_moment(power: int, t: Array) -> Array:
-    """The same for any power, by quadrature in the relative distance from the integrand's peak."""
+def _by_quadrature(power: int, t: Array) -> Array:
+    """In the relative distance from the integrand's peak."""
     count, fall = _RULES[special.float_bits(t)]
     larger = (jnp.where(t < 0, -t, t) + jnp.hypot(t, 2 * math.sqrt(power))) / 2
     peak = jnp.where(t < 0, power / larger, larger)

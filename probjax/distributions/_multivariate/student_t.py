@@ -57,10 +57,15 @@ class MultivariateStudentT(Unbounded, StudentBase):
 
     def _log_prob(self, x: Array) -> Array:
         d = self._replace(df=original(self.df))
-        z = solve_lower(self.scale_tril, (x - self.loc)[..., None])[..., 0]
+        offset = x - self.loc
+        # A far offset is taken in larger units, so that it does not overflow when standardized.
+        is_far = row_sum(jnp.abs(offset)) > 2.0**64
+        unit = d._unless_normal(jnp.where(is_far, 2.0**-40, 1), 1).astype(x.dtype)
+        z = solve_lower(self.scale_tril, (offset * unit[..., None])[..., None])[..., 0]
         size = d._unless_normal(jnp.maximum(row_max(jnp.abs(z)), 1), 1)  # Its square may overflow.
         squares = row_sum((z / size[..., None]) ** 2)
-        heavy = (d._finite_df + x.shape[-1]) / 2 * _log1p_ratio(squares, size, d._finite_df)
+        log_decay = _log1p_ratio(squares, size, unit, d._finite_df)
+        heavy = (d._finite_df + x.shape[-1]) / 2 * log_decay
         return d._log_peak - d._unless_normal(heavy, squares / 2)
 
     def _mean(self) -> Array:
@@ -80,8 +85,8 @@ class MultivariateStudentT(Unbounded, StudentBase):
 
 
 @fused
-def _log1p_ratio(squares: Array, size: Array, df: Array) -> Array:
-    """``log(1 + squares size² / df)``."""
-    ratio = divide(squares * size * size, df)
-    far = jnp.log(squares) + 2 * jnp.log(size) - jnp.log(df)
+def _log1p_ratio(squares: Array, size: Array, unit: Array, df: Array) -> Array:
+    """``log(1 + squares (size / unit)² / df)``."""
+    ratio = divide(squares * size * size / unit**2, df)
+    far = jnp.log(squares / unit**2) + 2 * jnp.log(size) - jnp.log(df)
     return jnp.where(ratio < 1e18, jnp.log1p(ratio), far)
