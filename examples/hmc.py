@@ -1,12 +1,12 @@
-"""Samples a Bayesian neural network's posterior by Hamiltonian Monte Carlo (BlackJAX's NUTS).
+"""Samples a Bayesian neural network's posterior by Markov chain Monte Carlo: NUTS and MCLMC.
 
-Compares its posterior predictive with those of mean-field variational inference and the
+Compares their posterior predictives with those of mean-field variational inference and the
 linearized Laplace approximation.
 """
 
 import argparse
+import functools
 
-import blackjax
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
@@ -34,23 +34,9 @@ def train(model, data, key, steps):
     return pj.fit(model, objective, data, **options).model
 
 
-def sample(log_density, position, key, steps):
-    """One chain of the No-U-Turn sampler, after as many steps of adaptation."""
-    warmup_key, key = jax.random.split(key)
-    warmup = blackjax.window_adaptation(blackjax.nuts, log_density, target_acceptance_rate=0.9)
-    (state, settings), _ = warmup.run(warmup_key, position, steps)
-    kernel = blackjax.nuts(log_density, **settings)
-
-    def step(state, key):
-        state, info = kernel.step(key, state)
-        return state, (state.position, info.is_divergent)
-
-    return jax.lax.scan(step, state, jax.random.split(key, steps))[1]
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=1000, help="of the sampler; training takes 3x")
+    parser.add_argument("--steps", type=int, default=1000, help="scales the work of every method")
     parser.add_argument("--output", default="hmc.png", help="where to save the picture")
     args = parser.parse_args()
 
@@ -62,13 +48,15 @@ def main():
     trained = train(plain, data, key, 3 * args.steps)
     laplace = pj.laplace_posterior(trained, data, likelihood)
 
-    log_density = pj.log_posterior(variational, data, likelihood)
-    draws, divergent = sample(log_density, log_density.position, key, args.steps)
-    print(f"{divergent.sum()} of {args.steps} draws diverged")
-
-    models = {"NUTS": log_density.ensemble(draws), "variational": variational, "Laplace": laplace}
+    sample = functools.partial(pj.mcmc_posterior, plain, data, likelihood, key=key, num_chains=4)
+    models = {
+        "NUTS": sample(method="nuts", num_steps=args.steps // 2),
+        "MCLMC": sample(num_steps=12 * args.steps),
+        "variational": variational,
+        "Laplace": laplace,
+    }
     grid = np.linspace(-5, 5, 200)[:, None]
-    figure, axes = plt.subplots(1, 3, figsize=(11, 3.3), sharey=True, layout="constrained")
+    figure, axes = plt.subplots(1, 4, figsize=(13, 3.3), sharey=True, layout="constrained")
     print("             NLL  95% coverage  epistemic sd: on the data, in the gap, beyond")
     for ax, (name, model) in zip(axes, models.items(), strict=True):
         test, curve = (

@@ -51,6 +51,7 @@ __all__ = [
     "log_posterior",
     "losses",
     "maximum_likelihood",
+    "mcmc_posterior",
     "metrics",
     "moments",
     "nn",
@@ -91,7 +92,7 @@ if TYPE_CHECKING:
         training,
     )
     from probjax._storage import load, save
-    from probjax.inference import laplace_posterior, log_posterior
+    from probjax.inference import laplace_posterior, log_posterior, mcmc_posterior
     from probjax.prediction import (
         Prediction,
         export_predictor,
@@ -118,7 +119,7 @@ if TYPE_CHECKING:
 else:
     _HOMES = {
         "_storage": ("load", "save"),
-        "inference": ("laplace_posterior", "log_posterior"),
+        "inference": ("laplace_posterior", "log_posterior", "mcmc_posterior"),
         "prediction": (
             "Prediction",
             "export_predictor",

@@ -12,7 +12,7 @@ from probjax._jaxpr.hashing import hash_computation, hash_jaxpr
 from probjax._jaxpr.jax_internals import bind, names, opened, run
 from probjax._jaxpr.logarithms import opaque
 from probjax._jaxpr.plain import plain_formulas
-from probjax._jaxpr.program_cache import cached_jit
+from probjax._jaxpr.program_cache import cached_compile, cached_jit
 from probjax._jaxpr.rewriting import call_rewritten
 from probjax._jaxpr.row_flow import is_batch_axis, rowwise_steps
 from probjax._jaxpr.sums import with_safe_sums

@@ -104,6 +104,16 @@ def cached_jit(
     return call
 
 
+def cached_compile(f: Callable[..., Any], *args: Any) -> Callable[..., Any]:
+    """As ``cached_jit``, compiled now for arguments like ``args``. Any thread may then call it."""
+    traced = jax.jit(_fresh(f)).trace(*args)
+    try:
+        shared = _shared(traced, (), jax.tree.leaves(args), None, {})
+    except NoKeyError:
+        return traced.lower().compile()
+    return lambda *args: shared(jax.tree.leaves(args))
+
+
 def _fresh(f: Callable[..., Any]) -> Callable[..., Any]:
     """``f`` as a new function. JAX may hold a trace of the old one, with values of that time."""
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -101,7 +102,7 @@ def read_item(
     if difference:
         raise MismatchError(f"{step} holds a different {item}: {difference}")
     stored |= {n: np.broadcast_to(stored[n], like.arrays[n].shape) for n in _shared(entries, like)}
-    for name in like.arrays.keys() - stored:  # An evidence that was not saved.
+    for name in like.arrays.keys() - stored:  # An evidence or a diagnostic, not saved.
         stored[name] = np.full(like.arrays[name].shape, np.nan, like.arrays[name].dtype)
     impls = {name: entry.get("key_impl") for name, entry in entries.items()}
     arrays = {name: _like(x, stored[name], impls.get(name)) for name, x in like.arrays.items()}
@@ -203,10 +204,10 @@ def _shared(entries: dict[str, Any], like: Contents) -> list[str]:
     return names
 
 
-def _is_evidence(name: str, like: Contents) -> bool:
-    """A Laplace posterior's ``log_evidence``, which no prediction reads, and which 0.1.0 lacked."""
-    owner, _, attribute = name.rpartition("/")
-    return attribute == "log_evidence" and like.parts.get(owner, {}).get("kind") == "Bayesian"
+def _is_report(name: str, like: Contents) -> bool:
+    """A posterior's ``log_evidence`` or ``diagnostics``, which no prediction reads."""
+    found = re.fullmatch(r"(?:(.*)/)?(?:log_evidence|diagnostics/\w+)", name)
+    return found is not None and like.parts.get(found[1] or "", {}).get("kind") == "Bayesian"
 
 
 def _differing_array(entries: dict[str, Any], like: Contents) -> str | None:
@@ -222,7 +223,7 @@ def _differing_array(entries: dict[str, Any], like: Contents) -> str | None:
         is_narrowed = isinstance(leaf, np.ndarray | np.generic | int | float | complex) and (
             there == text(_type_of(jax.typeof(leaf)))
         )
-        is_optional = "absent" in (there, here) and _is_evidence(name, like)
+        is_optional = "absent" in (there, here) and _is_report(name, like)
         if there != here and not is_narrowed and not is_optional:
             return f"the first differing leaf is {name!r}, which is {there} there and {here} here"
     return None

@@ -1,10 +1,12 @@
 """The posterior that variational training approximates, as a function for a sampler."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 from jax import Array
 
@@ -12,7 +14,8 @@ from probjax._promotion import standard_promotion
 from probjax._targets import target_log_probs
 from probjax._weighting import fill_ignored_rows, row_weights, weighted
 from probjax.data import as_arrays, split_batch
-from probjax.losses import base_name, for_each_row, is_kl, is_per_dataset
+from probjax.distributions import Distribution
+from probjax.losses import Losses, base_name, for_each_row, is_kl, is_per_dataset
 from probjax.nn import (
     Bayesian,
     Ensemble,
@@ -60,12 +63,19 @@ def log_posterior(
         A pure function of a dictionary of weights.
     """
     model = adapt(model, params, _NAME)
-    check_likelihood(likelihood, _NAME)
     if holds(model, Ensemble):
         raise TypeError(f"{_NAME}: model must be one model, got an Ensemble. Pass ensemble[0]")
-    x, y, sample_weights = as_arrays(split_batch(data, _NAME, "data"), "data")[0]
     model = nnx.clone(model) if holds(model, Bayesian) else bayesianize(model)
-    f = LogPosterior(model, (fill_ignored_rows(x, sample_weights), y, sample_weights), likelihood)
+    return checked_log_posterior(model, data, likelihood, _NAME)
+
+
+def checked_log_posterior(
+    model: nnx.Module, data: Any, likelihood: Likelihood, caller: str
+) -> "LogPosterior":
+    """The log-posterior of a model that holds Bayesian blocks."""
+    check_likelihood(likelihood, caller)
+    x, y, weights = as_arrays(split_batch(data, caller, "data"), "data")[0]
+    f = LogPosterior(model, (fill_ignored_rows(x, weights), y, weights), likelihood, caller)
     jax.eval_shape(f, f.position)  # Faults show here, and not in the depths of a sampler.
     return f
 
@@ -78,9 +88,10 @@ class LogPosterior:
     """
 
     def __init__(
-        self, model: nnx.Module, data: tuple[Any, Any, Any], likelihood: Likelihood
+        self, model: nnx.Module, data: tuple[Any, Any, Any], likelihood: Likelihood, caller: str
     ) -> None:
-        self._model, self._data, self._likelihood = model, data, likelihood
+        self._model, self._data, self._likelihood, self._caller = model, data, likelihood, caller
+        self._num_rows, self._data_weight = len(data[1]), 1.0
         self.position = posterior_means(model, _NAME)
         self._shapes = {name: w.shape for name, w in self.position.items()}
 
@@ -88,21 +99,20 @@ class LogPosterior:
     def __call__(self, weights: Mapping[str, Array]) -> Array:
         """The unnormalised log-density at ``weights``, which are shaped like ``position``."""
         self._check(weights, (), "weights")
-        model, (x, y, sample_weights) = at_weights(self._model, weights, _NAME), self._data
-        output, losses = run_model(model, jax.tree.map(jnp.asarray, x), jax.random.key(0))
-        distribution = apply_likelihood(self._likelihood, output)
-        total = target_log_probs(distribution, y, sample_weights, _NAME).sum()
-        for prefix, block in bayesian_blocks(model, _NAME).items():
+        (_, y, sample_weights), (_, distribution, losses) = self._data, self._forward(weights)
+        total = target_log_probs(distribution, y, sample_weights, self._caller).sum()
+        total *= self._data_weight
+        for prefix, block in bayesian_blocks(self._model, _NAME).items():
             total += sum(p.log_prob(weights[prefix + n]).sum() for n, p in block.prior().items())
         for name, loss in losses.items():
             if is_kl(name) and not is_per_dataset(name):
                 raise ValueError(
-                    f"{_NAME}: model must have no latent variables, whose likelihood has no closed "
-                    f"form, got one that reports the loss {name!r}"
+                    f"{self._caller}: model must have no latent variables, whose likelihood has no "
+                    f"closed form, got one that reports the loss {name!r}"
                 )
             if not is_per_dataset(name):
                 of_rows = jnp.broadcast_to(for_each_row(loss, len(y)), len(y))
-                total -= weighted(of_rows, row_weights(sample_weights)).sum()
+                total -= self._data_weight * weighted(of_rows, row_weights(sample_weights)).sum()
             elif base_name(name) != "weight_kl":
                 total -= loss
         return total
@@ -118,6 +128,24 @@ class LogPosterior:
         leaves = jax.tree.leaves(draws)
         self._check(draws, jnp.shape(leaves[0])[:1] or (1,) if leaves else (1,), "draws")
         return ensemble_of_draws(self._model, draws, _NAME)
+
+    def _forward(self, weights: Mapping[str, Array]) -> tuple[Any, Distribution, Losses]:
+        model, x = at_weights(self._model, weights, _NAME), jax.tree.map(jnp.asarray, self._data[0])
+        output, losses = run_model(model, x, jax.random.key(0))
+        return output, apply_likelihood(self._likelihood, output), losses
+
+    def _count_rows(self) -> int:
+        """How many rows have any weight, but at least 1."""
+        weights = row_weights(self._data[2])
+        return self._num_rows if weights is None else max(np.count_nonzero(weights), 1)
+
+    def _on_rows(self, rows: Any) -> "LogPosterior":
+        """The estimate from some of the rows, which stand for all."""
+        part = copy.copy(self)
+        xp = np if isinstance(rows, np.ndarray) else jnp
+        part._data = jax.tree.map(lambda a: xp.asarray(a)[rows], self._data)
+        part._data_weight = self._num_rows / len(rows)
+        return part
 
     def _check(self, weights: Any, leading: tuple[int, ...], name: str) -> None:
         wanted = {n: leading + shape for n, shape in self._shapes.items()}

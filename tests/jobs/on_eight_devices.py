@@ -17,6 +17,7 @@ import probjax as pj
 from tests.compilations import compilations
 from tests.jobs.common import OBJECTIVE, X, Y, bayesian, fit, steps_in, values
 from tests.jobs.test_resume import forget_after, quick
+from tests.mcmc import test_mcmc as mcmc
 from tests.posteriors import cases as posteriors
 
 KEY, CLASSES = jax.random.key(0), pj.likelihoods.categorical
@@ -219,3 +220,9 @@ def test_every_kind_of_posterior_predicts_on_a_mesh(name):
     for method, rows in (("sample", 7), ("sample", 1), ("moments", 7)):  # One row splits the draws.
         run = functools.partial(pj.predict, model, X[:rows], pj.Normal, key=KEY, method=method)
         assert_allclose(values(run(mesh=mesh)), values(run()), atol=1e-5)
+
+
+def test_markov_chains_are_spread_over_an_active_mesh():
+    with jax.set_mesh(mesh_of(AxisType.Explicit, a=2, b=2)):
+        model = mcmc.sample(num_chains=3, num_steps=6000)
+    mcmc.assert_conjugate(model, mcmc.X[:40], mcmc.Y[:40])
