@@ -8,6 +8,7 @@ import re
 from pathlib import Path
 
 import probjax as pj
+import probjax.sklearn
 from probjax.nn._layers.hooks import Record
 from probjax.nn._summaries.layer_costs import Row
 
@@ -31,9 +32,10 @@ HOOKS = {
         "_forward_and_log_det _inverse_and_log_det _forward_event_shape _inverse_event_shape"
     ),
 }
-# There for Flax or SymPy, not for users.
+# There for Flax, SymPy or scikit-learn, not for users.
 FOR_LIBRARIES = {
     *("default_assumptions", "graphdef", "initialize_carry", "num_feature_axes", "set_view"),
+    *("set_fit_request", "set_predict_request", "set_score_request"),
 }
 PROTOCOLS = {"__call__", "__getitem__", "__iter__", "__len__"}
 # Reached through results, and so without a public name.
@@ -93,6 +95,7 @@ def describe(path, value, public):
 
 def lines():
     modules = [pj, *(m for name in pj.__all__ if inspect.ismodule(m := getattr(pj, name)))]
+    modules.append(probjax.sklearn)  # Not in `__all__`, since it needs an extra.
     found = {f"{m.__name__}.{n}": getattr(m, n) for m in modules for n in sorted(m.__all__)}
     first = {}
     for path, value in found.items():

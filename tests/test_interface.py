@@ -9,6 +9,7 @@ import probjax as pj
 from scripts import interface
 
 MODULES = [pj, *(m for name in pj.__all__ if inspect.ismodule(m := getattr(pj, name)))]
+MODULES.append(pj.sklearn)  # Which `scripts.interface` has imported.
 
 
 def test_the_interface_is_the_listed_one():

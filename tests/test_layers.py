@@ -17,7 +17,7 @@ ORDER = [
     *("distributions", "_targets", "_jacobians", "moments", "posteriors"),
     *("symbolic", "cost", "losses", "likelihoods"),
     *("_devices", "nn", "data", "_storage", "prediction", "training", "inference"),
-    *("metrics", "conformal", "plot", "testing"),
+    *("metrics", "conformal", "plot", "testing", "sklearn"),
 ]
 USE_FLAX = {"nn", "_storage", "prediction", "training", "inference", "testing"}
 PEERS = {"numpyro", "distrax", "tensorflow_probability", "torch", "scipy", "mpmath", "sklearn"}
@@ -50,7 +50,7 @@ def violations(path, source):
     part = path.parts[0].removesuffix(".py")
     for name in imported_names(path, source):
         top, second, *rest = name.split(".") if "." in name else (name, "")
-        if top == "numpyro" and path == NUMPYRO_ADAPTER:
+        if (top == "numpyro" and path == NUMPYRO_ADAPTER) or top == part == "sklearn":
             continue
         if top == "probjax":
             is_private = len(rest) > 1 or not all(is_offered(second, x) for x in rest)

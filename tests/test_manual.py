@@ -24,7 +24,7 @@ def entries(text):
 def test_every_public_name_is_listed_once_under_its_shortest_name():
     parts = [m for name in pj.__all__ if isinstance(m := getattr(pj, name), types.ModuleType)]
     expected = [f"probjax.{name}" for name in pj.__all__ if getattr(pj, name) not in parts]
-    for part in parts:
+    for part in (*parts, pj.sklearn):
         own = [n for n in part.__all__ if getattr(pj, n, None) is not getattr(part, n)]
         expected += [f"{part.__name__}.{name}" for name in own]
     text = reference()

@@ -137,7 +137,7 @@ class LogPosterior:
     def _count_rows(self) -> int:
         """How many rows have any weight, but at least 1."""
         weights = row_weights(self._data[2])
-        return self._num_rows if weights is None else max(np.count_nonzero(weights), 1)
+        return self._num_rows if weights is None else max(int(np.count_nonzero(weights)), 1)
 
     def _on_rows(self, rows: Any) -> "LogPosterior":
         """The estimate from some of the rows, which stand for all."""

@@ -14,7 +14,9 @@ def width_for(rows: int) -> int:
 
 def gain_for(rows: float) -> np.ndarray:
     """The prior's scale for the hidden layers: few rows can support only a nearly linear fit."""
-    return np.float32([np.clip((rows / 80) ** 0.25, 0.5, 3)])  # A scalar would be compiled in.
+    return np.full(
+        1, np.clip((rows / 80) ** 0.25, 0.5, 3), np.float32
+    )  # Not compiled in, as 0-d is.
 
 
 def sampler_options(rows: int, width: int, size: int, num_steps: int | None) -> dict[str, Any]:

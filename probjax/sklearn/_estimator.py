@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from probjax._checks import check_count
 from probjax._weighting import as_weights
 from probjax.inference import mcmc_posterior
+from probjax.posteriors import SampleSet
 from probjax.prediction import Likelihood, padded_size
 from probjax.sklearn._budget import gain_for, sampler_options, width_for
 from probjax.sklearn._columns import Columns
@@ -48,7 +49,7 @@ class TabularEstimator(BaseEstimator):
     ) -> tuple[pd.DataFrame, pd.Series, np.ndarray]:
         """The table, the targets and the weights of the rows that have any weight."""
         name = type(self).__name__
-        vars(self).pop("draws_", None)  # They would not suit the new columns, if this fit fails.
+        self.__dict__.pop("draws_", None)  # They would not suit the new columns, if this fit fails.
         if self.num_steps is not None:
             check_count(self.num_steps, "num_steps", name, minimum=30)
         table, targets = self._table(X, reset=True), _as_series(y, name)
@@ -134,7 +135,7 @@ class TabularEstimator(BaseEstimator):
             **sampler_options(rows, width, size, self.num_steps),
         )
         self.diagnostics_ = {name: float(value) for name, value in posterior.diagnostics.items()}
-        draws = posterior.weight_posterior.draws
+        draws = cast(SampleSet, posterior.weight_posterior).draws
         self.draws_ = {name: np.array(draws[f"params/{name}"]) for name in start}
 
     def _new_inputs(self, X: Any) -> np.ndarray:

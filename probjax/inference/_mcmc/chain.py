@@ -18,7 +18,7 @@ _MAX_RESCALING = 10.0  # Of one coordinate beside the others, at the end of one 
 class Window(NamedTuple):
     """Sums over the steps since the metric last changed. Positions count from ``origin``."""
 
-    count: Array
+    steps: Array
     origin: Array
     offsets: Array
     squared_offsets: Array
@@ -33,7 +33,7 @@ class Window(NamedTuple):
         offset = state.position - self.origin
         sums = self.offsets + offset, self.squared_offsets + offset**2
         gradients = self.squared_gradients + state.logdensity_grad**2
-        return Window(self.count + 1, self.origin, *sums, gradients)
+        return Window(self.steps + 1, self.origin, *sums, gradients)
 
 
 class Chain(NamedTuple):
@@ -96,7 +96,7 @@ def advance(
         state, signal, diverged = kernel(
             jax.random.fold_in(key, i), chain.state, density, chain.tuning
         )
-        factor = jnp.exp(0.3 * signal / (1 + chain.window.count) ** 0.6)
+        factor = jnp.exp(0.3 * signal / (1 + chain.window.steps) ** 0.6)
         tuning = chain.tuning._replace(step_size=chain.tuning.step_size * factor)
         cursor, divergences = target.after(chain.cursor), chain.divergences + diverged
         return Chain(state, tuning, chain.window.add(state), cursor, divergences)
@@ -112,7 +112,7 @@ def _with_new_metric(chain: Chain) -> Chain:
     The gradient's is known after a few steps, and the spread's only once the chain has mixed.
     """
     (step_size, scale, _), window = chain.tuning, chain.window
-    variance = window.squared_offsets / window.count - (window.offsets / window.count) ** 2
+    variance = window.squared_offsets / window.steps - (window.offsets / window.steps) ** 2
     variance = jnp.maximum(variance, 0)
 
     def as_stiff(new: Array) -> Array:
