@@ -7,10 +7,12 @@ from jax import Array
 from probjax import samplers, special
 from probjax.bijectors import increasing_root
 from probjax.constraints import positive, real
-from probjax.distributions._base import Distribution, Param, Shape, divide, param
+from probjax.distributions._base import Distribution, Param, Shape, param
 from probjax.distributions._base.arithmetic import log1p_square
 from probjax.distributions._continuous.normal import HALF_LOG_2PI
 from probjax.distributions._continuous.normal_integrals import split_rule
+
+_FAR = 1e18  # Its square is in range, and 1 is as nothing beside it.
 
 
 class JohnsonSU(Distribution):
@@ -27,7 +29,7 @@ class JohnsonSU(Distribution):
     support = real
 
     def _to_normal(self, x: Array) -> Array:
-        return self.slant + self.tailweight * _asinh(divide(x - self.loc, self.scale))
+        return self.slant + self.tailweight * _asinh(x - self.loc, self.scale)
 
     def _from_normal(self, z: Array) -> Array:
         half = (z - self.slant) / self.tailweight / 2  # The sinh alone may overflow.
@@ -93,12 +95,15 @@ class JohnsonSU(Distribution):
         return special.log_ratio(self.scale, self.tailweight) + HALF_LOG_2PI + 0.5 + log_cosh
 
 
-@special.with_partials(
-    lambda _, y: jnp.where(jnp.abs(y) > 1e18, 1 / jnp.abs(y), jax.lax.rsqrt(1 + y * y))
-)
-def _asinh(y: Array) -> Array:
-    """With one logarithm, and in operations that fuse. JAX's own slope overflows."""
-    size = jnp.abs(y)
+def _slope(_: Array, x: Array, scale: Array) -> Array:
+    y = x / scale
+    return jnp.where(jnp.abs(y) > _FAR, 1 / jnp.abs(x), jax.lax.rsqrt(1 + y * y) / scale)
+
+
+@special.with_partials(_slope, lambda value, x, scale: -x * _slope(value, x, scale) / scale)
+def _asinh(x: Array, scale: Array) -> Array:
+    """``asinh(x / scale)``, in operations that fuse and with slopes that do not overflow."""
+    size = jnp.abs(x / scale)
     rise = size + size * size / (1 + jnp.sqrt(1 + size * size))
-    value = jnp.log1p(jnp.where(size > 1e18, size, rise)) + jnp.where(size > 1e18, math.log(2), 0)
-    return jnp.where(y < 0, -value, value)
+    value = jnp.log1p(jnp.where(size > _FAR, size, rise)) + jnp.where(size > _FAR, math.log(2), 0)
+    return jnp.where(x < 0, -value, value)

@@ -7,7 +7,7 @@ from jax import Array
 from probjax import samplers, special
 from probjax.bijectors import increasing_root
 from probjax.constraints import positive, real
-from probjax.distributions._base import Distribution, Param, Shape, divide, param
+from probjax.distributions._base import Distribution, Param, Shape, divide, param, safe_multiply
 from probjax.distributions._continuous.normal import HALF_LOG_2PI
 from probjax.distributions._continuous.normal_integrals import tail_rule
 from probjax.special import derivative, elementwise, forward_mode
@@ -36,7 +36,7 @@ class SkewNormal(Distribution):
     def _log_prob(self, x: Array) -> Array:
         z = divide(x - self.loc, self.scale)
         log_peak = math.log(2) - HALF_LOG_2PI - jnp.log(self.scale)
-        return log_peak - z * (z / 2) + special.log_ndtr(self.slant * z)
+        return log_peak - z * (z / 2) + special.log_ndtr(safe_multiply(self.slant, z))
 
     def _log_cdf(self, x: Array) -> Array:
         return _log_below(divide(x - self.loc, self.scale), self.slant)

@@ -60,7 +60,8 @@ class Tweedie(Distribution):
         series = special.log_tweedie_series(log_peak, peak, self._shape)
         t, y = special.log_ratio(x, mean), x * (rate * self._shape / mean)
         fall = _deviance(peak, rate, (p - 2) * t) + _deviance(self._shape * peak, y, (p - 1) * t)
-        return jnp.where(at_zero, -rate, series - fall - jnp.log(x))
+        inside = jnp.where(peak + y == jnp.inf, -jnp.inf, series - fall - jnp.log(x))
+        return jnp.where(at_zero, -rate, inside)
 
     def _log_tail(self, x: Array, *, upper: bool) -> Array:
         rate, at_zero = self._rate_at(self.loc), x == 0
