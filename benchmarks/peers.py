@@ -26,7 +26,8 @@ def numpyro():
     import jax.numpy as jnp
     import numpyro.distributions as d
 
-    same = "HalfCauchy Weibull Pareto Logistic LogUniform AsymmetricLaplace"
+    same = """HalfCauchy Weibull Pareto Logistic LogUniform AsymmetricLaplace BetaProportion Gompertz
+    Levy Dagum SoftLaplace NegativeBinomial2"""
     families = common(d) | {name: getattr(d, name) for name in same.split()}
     families["NegativeBinomial"] = d.NegativeBinomialLogits
     return families, jnp.float32, "icdf"
@@ -37,7 +38,8 @@ def tfp():
     from tensorflow_probability.substrates.jax import distributions as d
 
     same = """Logistic InverseGaussian Triangular GeneralizedNormal GeneralizedPareto
-    GeneralizedExtremeValue"""
+    GeneralizedExtremeValue LogLogistic LogitNormal JohnsonSU ExponentiallyModifiedGaussian Skellam
+    Zipf"""
     families = common(d) | {name: getattr(d, name) for name in same.split()}
     families |= {
         "HalfCauchy": lambda scale: d.HalfCauchy(0.0, scale),
