@@ -26,8 +26,8 @@ def numpyro():
     import jax.numpy as jnp
     import numpyro.distributions as d
 
-    same = """HalfCauchy Weibull Pareto Logistic LogUniform AsymmetricLaplace BetaProportion Gompertz
-    Levy Dagum SoftLaplace NegativeBinomial2"""
+    same = """HalfCauchy Weibull Pareto Logistic LogUniform AsymmetricLaplace BetaProportion
+    Gompertz Levy Dagum SoftLaplace NegativeBinomial2"""
     families = common(d) | {name: getattr(d, name) for name in same.split()}
     families["NegativeBinomial"] = d.NegativeBinomialLogits
     return families, jnp.float32, "icdf"

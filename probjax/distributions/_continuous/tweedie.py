@@ -1,4 +1,5 @@
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from probjax.distributions._base.arithmetic import safe_divide
 from probjax.distributions._base.bisection import first_nonnegative
 from probjax.special import elementwise, with_partials, zero_partial
 
+_ATOMS: Any = (0.0,)  # No array, which would start a device on import.
 _MAX_RATE = 2e9  # That of `samplers.poisson`.
 
 
@@ -28,7 +30,7 @@ class Tweedie(Distribution):
     loc: Param = param(positive, alias="mean")
     dispersion: Param = param(positive)
     power: Param = param(open_interval(1, 2))
-    support = IntervalWithAtoms(0, math.inf, open_high=True, text="non-negative", atoms=(0.0,))
+    support = IntervalWithAtoms(0, math.inf, open_high=True, text="non-negative", atoms=_ATOMS)
     has_grad = False  # The number of terms is discrete.
 
     def _rate_at(self, mean: Array) -> Array:

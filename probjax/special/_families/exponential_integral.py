@@ -27,7 +27,7 @@ def _convergent(depth: int) -> tuple[list[float], list[float]]:
     above = below = Polynomial([1.0])
     for level in range(2 * depth, 1, -1):
         above, below = below, below + Polynomial([0, level // 2]) * above
-    return above.coef.tolist(), below.coef.tolist()
+    return above.coef.astype(float).tolist(), below.coef.astype(float).tolist()
 
 
 @forward_mode

@@ -17,7 +17,7 @@ def _log_zeta(s: Array, log_step: list[Array | float], end: Array | float) -> Ar
     """``log(q**s zeta(s, q))``, given ``log(1 + n / q)`` for ``n`` from 1 up to ``end - q``."""
     *terms, last = (jnp.exp(-s * step) for step in log_step)
     capped = jnp.minimum(s, 50 * end)  # Beyond that the last term is 0, and the series overflows.
-    correction, rising = 0.5, capped / end
+    correction, rising = jnp.full_like(s, 0.5), capped / end
     for j, bernoulli in enumerate(_BERNOULLI[: _CORRECTIONS[float_bits(s)]], 1):
         correction += bernoulli / math.factorial(2 * j) * rising
         rising *= (capped + (2 * j - 1)) / end * ((capped + 2 * j) / end)
