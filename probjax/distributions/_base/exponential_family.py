@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -30,21 +31,24 @@ class ExponentialFamily(Distribution):
         value, slope = jax.jvp(self._log_normalizer, natural, natural)
         return value - slope - self._mean_carrier_measure()
 
-    def _bregman(self, start: tuple[Array, ...], end: tuple[Array, ...]) -> Array:
-        """``A(end) - A(start) - (end - start) · ∇A(start)``: the KL from ``start`` to ``end``."""
-        step = tuple(b - a for a, b in zip(start, end, strict=True))
 
-        def along(s: Any) -> Array:
-            return self._log_normalizer(*(a + s * d for a, d in zip(start, step, strict=True)))
+def bregman(
+    log_normalizer: Callable[..., Array], start: tuple[Array, ...], end: tuple[Array, ...]
+) -> Array:
+    """``A(end) - A(start) - (end - start) · ∇A(start)``: the KL from ``start`` to ``end``."""
+    step = tuple(b - a for a, b in zip(start, end, strict=True))
 
-        def slope(s: Array) -> Array:
-            return jax.jvp(along, (s,), (jnp.ones_like(s),))[1]
+    def along(s: Any) -> Array:
+        return log_normalizer(*(a + s * d for a, d in zip(start, step, strict=True)))
 
-        zero = jnp.zeros((), self._float_dtype)
-        direct = self._log_normalizer(*end) - along(zero) - slope(zero)
-        # That cancels between close members. There, Taylor's remainder is a short integral.
-        nodes, weights = gauss_legendre(6, zero.dtype)
-        curvature = jax.vmap(lambda s: jax.jvp(slope, (s,), (jnp.ones_like(s),))[1])(nodes)
-        near = jnp.tensordot(weights * (1 - nodes), curvature, 1, precision="highest")
-        rounding = 16 * jnp.finfo(zero.dtype).eps * (1 + jnp.abs(along(zero)))
-        return jnp.where(jnp.abs(near - direct) < rounding, near, direct)
+    def slope(s: Array) -> Array:
+        return jax.jvp(along, (s,), (jnp.ones_like(s),))[1]
+
+    zero = jnp.zeros((), jnp.result_type(*start, *end))
+    direct = log_normalizer(*end) - along(zero) - slope(zero)
+    # That cancels between close members. There, Taylor's remainder is a short integral.
+    nodes, weights = gauss_legendre(6, zero.dtype)
+    curvature = jax.vmap(lambda s: jax.jvp(slope, (s,), (jnp.ones_like(s),))[1])(nodes)
+    near = jnp.tensordot(weights * (1 - nodes), curvature, 1, precision="highest")
+    rounding = 16 * jnp.finfo(zero.dtype).eps * (1 + jnp.abs(along(zero)))
+    return jnp.where(jnp.abs(near - direct) < rounding, near, direct)

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
+from probjax._jaxpr import broadcast_like
 from probjax.constraints import positive, real
 from probjax.distributions._base import Distribution, Param, Shape, divide, param, variates
 from probjax.distributions._continuous.normal import HALF_LOG_2PI
@@ -30,6 +31,7 @@ class TwoPieceNormal(Distribution):
         # By inversion, since choosing a side and then a size would bias the gradient.
         side, u = variates.uniform_pair(key, shape, self.dtype)
         left, right = self._sides
+        side, left, right = broadcast_like([side, left, right], [side, left, right])
         near, far = jnp.where(side < 0, left, right), jnp.where(side < 0, right, left)
         return self.loc - jnp.sign(side) * _quantile(u / 2, near, far)
 

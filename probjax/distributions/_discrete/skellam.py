@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
+from probjax._jaxpr import broadcast_like
 from probjax.constraints import integer, nonnegative
 from probjax.distributions._base import Distribution, Param, Shape, param
 from probjax.distributions._discrete.summation import entropy_of_peak
@@ -55,6 +56,7 @@ class Skellam(Distribution):
 
 
 def _log_mass(k: Array, a: Array, b: Array) -> Array:
+    k, a, b = broadcast_like([k, a, b], [k, a, b])
     a, b = jnp.where(k < 0, b, a), jnp.where(k < 0, a, b)
     impossible = (a == 0) & (k != 0)
     log_mass = special.log_skellam(jnp.where(impossible, 0, jnp.abs(k)), a, b)

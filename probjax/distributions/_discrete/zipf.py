@@ -1,14 +1,15 @@
 import math
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from probjax import samplers, special
 from probjax.constraints import greater_than, positive_integer
-from probjax.distributions._base import ExponentialFamily, Param, Shape, param
+from probjax.distributions._base import Distribution, Param, Shape, param
 
 
-class Zipf(ExponentialFamily):
+class Zipf(Distribution):
     """Zipf (zeta) distribution, the discrete power law: mass ``k^-power / ζ(power)`` from 1 on.
 
     SciPy's ``zipf``. A draw overflows int32 with a probability of about ``2e9^(1 - power)``, so for
@@ -66,8 +67,6 @@ class Zipf(ExponentialFamily):
     def _mode(self) -> Array:
         return jnp.ones_like(self.power)
 
-    def _natural_params(self) -> tuple[Array, ...]:
-        return (-self.power,)
-
-    def _log_normalizer(self, *natural: Array) -> Array:
-        return special.log_zeta(-natural[0])
+    def _entropy(self) -> Array:
+        value, slope = jax.jvp(special.log_zeta, (self.power,), (self.power,))
+        return value - slope

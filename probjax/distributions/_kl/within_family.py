@@ -20,6 +20,7 @@ from probjax.distributions._base.arithmetic import (
     relative_entropy,
     where_needed,
 )
+from probjax.distributions._base.exponential_family import bregman
 from probjax.distributions._combinators.independent import Independent
 from probjax.distributions._continuous import standard_gamma
 from probjax.distributions._continuous.asymmetric_laplace import AsymmetricLaplace
@@ -52,6 +53,7 @@ from probjax.distributions._discrete.negative_binomial import NegativeBinomial
 from probjax.distributions._discrete.negative_binomial2 import NegativeBinomial2
 from probjax.distributions._discrete.poisson import Poisson
 from probjax.distributions._discrete.summation import Summed
+from probjax.distributions._discrete.zipf import Zipf
 from probjax.distributions._kl.registry import kl_divergence, no_rule, register_kl
 
 _OfNormal = Normal | LogNormal | LogitNormal | TanhNormal  # One map of both keeps the divergence.
@@ -195,13 +197,13 @@ def _inverse_gaussian_inverse_gaussian(p: InverseGaussian, q: InverseGaussian) -
 def _exponential_family(p: ExponentialFamily, q: ExponentialFamily) -> Array:
     if type(p)._log_normalizer is not type(q)._log_normalizer:
         raise no_rule(type(p), type(q))
-    return p._bregman(p._natural_params(), q._natural_params())
+    return bregman(p._log_normalizer, p._natural_params(), q._natural_params())
 
 
 @register_kl(ContinuousBernoulli, ContinuousBernoulli)
 def _continuous_bernoullis(p: ContinuousBernoulli, q: ContinuousBernoulli) -> Array:
     mirror = jnp.where(p.logits > 0, -1, 1)  # The log-normaliser is small on the negative side.
-    return p._bregman((mirror * p.logits,), (mirror * q.logits,))
+    return bregman(p._log_normalizer, (mirror * p.logits,), (mirror * q.logits,))
 
 
 @register_kl(Bernoulli, Bernoulli)
@@ -250,6 +252,11 @@ def _negative_binomials_by_mean(p: NegativeBinomial2, q: NegativeBinomial2) -> A
     failures = special.log_power(jnp.ones_like(stretch), 0, special.Scaled(stretch), -change)
     kl = special.poisson_deviance(mean, q.loc * stretch) - r * failures
     return where_needed(p.concentration != q.concentration, lambda: _by_summation(p, q), kl)
+
+
+@register_kl(Zipf, Zipf)
+def _zipf_zipf(p: Zipf, q: Zipf) -> Array:
+    return bregman(special.log_zeta, (p.power,), (q.power,))
 
 
 @register_kl(Geometric, Geometric)
