@@ -20,7 +20,7 @@ class Gompertz(HazardBase):
 
     def _log_prob(self, x: Array) -> Array:
         t = self.rate * x
-        root = _expm1(t / 2)  # exp(t) may overflow where the hazard does not.
+        root = jnp.expm1(t / 2)  # exp(t) may overflow where the hazard does not.
         hazard = self.concentration * root * (root + 2)
         log_peak = jnp.log(self.concentration) + jnp.log(self.rate)
         return jnp.where(hazard == jnp.inf, -jnp.inf, log_peak + t - hazard)
@@ -47,9 +47,3 @@ class Gompertz(HazardBase):
 
     def _entropy(self) -> Array:
         return 1 - jnp.log(self.concentration) - jnp.log(self.rate) - self.rate * self._mean()
-
-
-@special.with_partials(lambda value, _: value + 1)
-def _expm1(t: Array) -> Array:
-    """For ``t >= 0``. On a CPU, XLA's own takes a tanh and a division besides the exponential."""
-    return t + special.expm1mx(t)

@@ -92,6 +92,7 @@ def _log_mass_below(x: Array, left: Array, right: Array) -> Array:
 
 
 def _quantile(p: Array, left: Array, right: Array) -> Array:
+    p, left, right = broadcast_like([p, left, right], [p, left, right])
     past = p + (p - 1) * (left / right)  # The share of the right half that lies below.
     is_left, is_near = past < 0, (past >= 0) & (past < 0.5)
     own = jnp.where(is_left, left, right)

@@ -11,12 +11,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from probjax._jaxpr import fused
 from probjax.special._densities import log_poisson
 from probjax.special._derivatives import forward_mode
 from probjax.special._elementary import deviance
 from probjax.special._elementwise import elementwise, float_bits
 from probjax.special._incomplete_gamma import tail_with_logarithm
 from probjax.special._log_gamma import stirling, stirling_error
+from probjax.special._polynomials import nested
 
 _STRIDES_PER_WIDTH = {32: 1.5, 64: 2.2}  # At least. Small means need more than a normal peak would.
 _TWEEDIE_TERMS = {32: 32, 64: 72}
@@ -31,6 +33,15 @@ def lattice(peak: Array, width: Array) -> tuple[Array, Array]:
     return stride * jnp.round(peak / stride), stride
 
 
+@fused
+def _log_tweedie_term(
+    first: Array, step: Array, log_peak: Array, peak: Array, shape: Array
+) -> Array:
+    j = first + step
+    fall = (1 + shape) * deviance(j, peak, (first - peak) + step, jnp.log(j) - log_peak)
+    return -fall - stirling(j) - stirling_error(j * shape)
+
+
 @elementwise
 @forward_mode
 @jax.jit
@@ -42,13 +53,15 @@ def log_tweedie_series(log_peak: Array, peak: Array, shape: Array) -> Array:
     count = _TWEEDIE_TERMS[float_bits(peak)]
     middle, stride = lattice(peak, jnp.sqrt(peak / (1 + shape)))
     first = jnp.maximum(middle - (count // 2 - 2) * stride, stride)  # It leans to the right.
-    steps = stride * jnp.arange(count, dtype=peak.dtype).reshape(-1, *[1] * peak.ndim)
-    j = first + steps
-    falls = (1 + shape) * deviance(j, peak, (first - peak) + steps, jnp.log(j) - log_peak)
-    terms = -falls - stirling(j) - stirling_error(j * shape)
-    top = lax.stop_gradient(terms.max(0))
-    total = stride * jnp.sqrt(shape) / (2 * math.pi) * jnp.exp(terms - top).sum(0)
-    return top + jnp.log(total)
+
+    def term(step: Array) -> Array:
+        return _log_tweedie_term(first, step, log_peak, peak, shape)
+
+    # A sharp peak is on one of the two counts around it. The loop keeps a batch in the cache.
+    before = stride * jnp.maximum(jnp.floor((peak - first) / stride), 0)
+    top = lax.stop_gradient(term(jnp.stack([before, before + stride])).max(0))
+    total = nested(lambda n, rest: rest + jnp.exp(term((n - 1) * stride) - top), count, top)
+    return top + jnp.log(stride * jnp.sqrt(shape) / (2 * math.pi) * total)
 
 
 def log_poisson_gamma_tail(
