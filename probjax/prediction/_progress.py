@@ -20,15 +20,18 @@ def is_watched() -> bool:
 @contextlib.contextmanager
 def row_progress(label: str, total: int | None, shown: bool) -> Iterator[Callable[[int], None]]:
     """Gives a function that takes how many rows are done. A stream may go past ``total``."""
-    began = last = time.monotonic()
-    is_bar, width = is_watched(), 0
+    last, is_bar, width = time.monotonic(), is_watched(), 0
+    first: tuple[float, int] | None = None  # The pace is taken from there on, after compilation.
 
     def report(done: int) -> None:
-        nonlocal last, width
+        nonlocal first, last, width
         now, wait = time.monotonic(), _SECONDS_PER_BAR if is_bar else SECONDS_PER_LINE
+        began, initial = first = first or (now, done)
         if not shown or now - last < wait or done == total or jax.process_index():
             return
-        text = tqdm.format_meter(done, total, now - began, prefix=label, ascii=True, unit="row")
+        text = tqdm.format_meter(
+            done, total, now - began, prefix=label, ascii=True, unit="row", initial=initial
+        )
         last, width = now, max(width, len(text) * is_bar)
         print(text.ljust(width), end="\r" if is_bar else "\n", file=sys.stderr, flush=True)
 
