@@ -83,6 +83,7 @@ ONE_JAX = [
     "tests/test_*metrics.py",
     "tests/test_notebooks.py",
     "tests/test_plot.py",
+    "tests/test_pretrained_examples.py",
     "tests/test_uci.py",
 ]
 

@@ -21,6 +21,7 @@ TERMS = {
         "pretrained",
     ],
     "moments.md": ["moment propagation"],
+    "pretrained.md": ["Hugging Face", "fine-tuning", "transfer learning", "Laplace-LoRA"],
     "recurrence.md": ["BPTT"],
     "sequences.md": ["hidden Markov model", "Kalman filter", "Viterbi", "Gaussian process"],
     "training.md": ["posterior predictive", "mutual information", "BALD"],
