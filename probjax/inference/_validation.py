@@ -37,7 +37,9 @@ def by_validation(
     scale, noise = fitted.by_evidence()
     model, common = fitted.model(scale, noise), dict[float, float]()
     # Where most of the network is frozen, one pass through it serves a posterior for each trial.
-    is_shared = len(TRIAL_FACTORS) * _size(model.weight_posterior) <= _size(fitted.network)
+    first, second = (jax.tree.leaves(fitted.posterior(scale, noise)) for _ in range(2))
+    own = [a for a, b in zip(first, second, strict=True) if a is not b]  # Not the eigenvectors.
+    is_shared = len(TRIAL_FACTORS) * _size(own) <= _size(fitted.network)
     is_shared &= placement.mesh is None  # On one, `predict` cannot be mapped.
     at_once = len(TRIAL_FACTORS) if is_shared else 1
     most = min(options.batch_size, _MAX_OUTPUTS // outputs) if is_shared else 4 * options.batch_size
@@ -65,7 +67,7 @@ def by_validation(
                 y = checked_targets(ds[0], y, weights, numbers, "validation_data")
                 sums += [_totals(d, y, weights, count, fitted.noise is not None) for d in ds]
                 report(rows.taken)
-        return [loss(f, *own) for f, own in zip(factors, summed(sums, placement), strict=True)]
+        return [loss(f, *each) for f, each in zip(factors, summed(sums, placement), strict=True)]
 
     def losses_at(factors: list[float]) -> list[float]:
         starts = range(0, len(factors), at_once)

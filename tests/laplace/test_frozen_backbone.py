@@ -75,6 +75,15 @@ def test_trial_priors_share_a_pass_over_the_validation_data(curvature, likelihoo
     assert 1 <= batches.count(16) <= 2
 
 
+@pytest.mark.slow
+def test_large_kronecker_factors_do_not_stop_trial_priors_from_sharing_a_pass():
+    options = {"select": "first/bias", "curvature": "kronecker", "validation_data": (X[8:], Y[8:])}
+    model = Counted(batches := [])
+    model.layers[1].first.unused = nnx.Param(np.zeros(9 * WIDTH, np.float32))  # A larger backbone.
+    pj.laplace_posterior(model, (X[:8], Y[:8]), pj.Normal, **options)  # A factor of WIDTH².
+    assert 1 <= batches.count(16) <= 2
+
+
 def test_large_activations_make_smaller_chunks_and_long_passes_show(monkeypatch, capsys):
     monkeypatch.setattr(_accumulate, "_MAX_ACTIVATIONS", 8 * WIDTH)
     monkeypatch.setattr(_progress, "SECONDS_PER_LINE", 0)
