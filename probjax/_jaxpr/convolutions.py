@@ -65,10 +65,10 @@ def _reordered(eqn: core.JaxprEqn) -> core.JaxprEqn:
     @jax.jit
     def convolve(lhs: Array, rhs: Array) -> Array:
         lhs, rhs = map(move, (lhs, rhs), given, fast)
-        params = eqn.params | {"dimension_numbers": fast}
+        params: Any = eqn.params | {"dimension_numbers": fast}
         if _has_small_image(eqn):  # Once padded it is large enough.
             axes = zip(params["padding"], params["lhs_dilation"], strict=True)
-            widths = [(0, 0, 0), *((*ends, step - 1) for ends, step in axes), (0, 0, 0)]
+            widths = [(0, 0, 0), *((low, high, n - 1) for (low, high), n in axes), (0, 0, 0)]
             lhs, rank = opaque(lax.pad(lhs, np.zeros((), lhs.dtype), widths)), lhs.ndim - 2
             params |= {"padding": ((0, 0),) * rank, "lhs_dilation": (1,) * rank}
         (result,) = bind(eqn.primitive, (lhs, rhs), params)

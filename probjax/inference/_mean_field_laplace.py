@@ -63,7 +63,7 @@ def mean_field_posterior(model: Any, data: Any, validation_data: Any, options: O
         return _padded(_shuffled(batches(data, name, placement), options), can_pad, options)
 
     here = local(placement)
-    with here.active(), row_progress(NAME, None, options.progress) as report:
+    with here.active(), row_progress(NAME, 0, options.progress) as report:
         sums, seen = _information(placed, network, shuffled(data, "data"), options, here, report)
     fisher, log_likelihood = summed(sums, placement)
     if faulty := [name for name, value in fisher.items() if not np.isfinite(value).all()]:

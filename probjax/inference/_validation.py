@@ -100,11 +100,13 @@ def _for_each(
     stacked = [g[0] if axis is None else jnp.stack(g) for g, axis in zip(groups, axes, strict=True)]
 
     def one(x: Any, leaves: list[Any]) -> Distribution:
-        return predictive(model.with_posterior(structure.unflatten(leaves)), x)
+        return predictive(model.with_posterior(jax.tree.unflatten(structure, leaves)), x)
 
     def predictions(x: Any) -> list[Distribution]:
         leaves, kind = jax.tree.flatten(jax.vmap(functools.partial(one, x), (axes,))(stacked))
-        return [kind.unflatten(own) for own in zip(*map(jnp.unstack, leaves), strict=True)]
+        return [
+            jax.tree.unflatten(kind, own) for own in zip(*map(jnp.unstack, leaves), strict=True)
+        ]
 
     return predictions
 

@@ -18,8 +18,8 @@ def is_watched() -> bool:
 
 
 @contextlib.contextmanager
-def row_progress(label: str, total: int | None, shown: bool) -> Iterator[Callable[[int], None]]:
-    """Gives a function that takes how many rows are done. A stream may go past ``total``."""
+def row_progress(label: str, total: int, shown: bool) -> Iterator[Callable[[int], None]]:
+    """Gives a function that takes how many rows are done. Past ``total``, it shows no time left."""
     last, is_bar, width = time.monotonic(), is_watched(), 0
     first: tuple[float, int] | None = None  # The pace is taken from there on, after compilation.
 
