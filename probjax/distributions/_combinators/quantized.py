@@ -36,7 +36,8 @@ class Quantized(Bounded):
     def support(self) -> IntervalSet:
         whole = self.base._range("Quantized")
         ends = jnp.floor(whole.low) + 1, jnp.ceil(whole.high)
-        return IntervalSet(*(jnp.clip(end, *self._bounds) for end in ends), integer=True)
+        low, high = (jnp.clip(end, *self._bounds) for end in ends)
+        return IntervalSet(low, high, integer=True)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         x, support = self.base.sample(key, self._sample_shape(shape)), self.support

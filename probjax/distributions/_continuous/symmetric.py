@@ -45,7 +45,7 @@ class Symmetric(Centered):
         ends = jnp.where(side > 0, b, -a), jnp.where(side > 0, a, -b)
         return mirrored.log_cdf(ends[0]), mirrored.log_cdf(ends[1])
 
-    def _skewness(self) -> float:
+    def _skewness(self) -> Array | float:
         return 0.0
 
     def _icdf(self, p: Array) -> Array:

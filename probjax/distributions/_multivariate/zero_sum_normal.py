@@ -2,7 +2,6 @@ import functools
 import math
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from probjax import samplers
@@ -71,8 +70,8 @@ class ZeroSumNormal(Distribution):
         return self._over_event(self.scale**2 * (self._dimension / math.prod(self.sizes)))
 
     def _covariance(self) -> Array:
-        projection = functools.reduce(np.kron, [np.eye(n) - 1 / n for n in self.sizes])
-        unit = jnp.asarray(projection.reshape(self.sizes * 2), self.dtype)
+        centerings = [jnp.eye(n, dtype=self.dtype) - 1 / n for n in self.sizes]
+        unit = functools.reduce(jnp.kron, centerings).reshape(self.sizes * 2)
         return self._over_event(self.scale**2, 2) * unit
 
     def _entropy(self) -> Array:
