@@ -3,7 +3,7 @@
 ``E[f(X)]`` is the integral of ``f(icdf(p))`` over ``p``, which no location, scale or pole can hide
 from the nodes. Each half is integrated in its depth ``s``, where a share ``exp(-s)`` of the half
 lies further out, by Gauss-Legendre panels. A power-law tail is an exponential in ``s``: its rate
-over the last panel gives what lies beyond, or shows that the integral diverges.
+over the last panels gives what lies beyond, or shows that the integral diverges.
 """
 
 import math
@@ -140,10 +140,12 @@ def _outwards(
 
     def at_last_edges(table: Array) -> Array:
         edges = jnp.broadcast_to(table[-1], is_usable.shape)
-        return jnp.take_along_axis(edges, jnp.concatenate([last - 1, last]), 0, mode="clip")
+        return jnp.take_along_axis(
+            edges, jnp.maximum(jnp.concatenate([last - 2, last - 1, last]), 0), 0, mode="clip"
+        )
 
-    inner, outer = at_last_edges(depths)
-    rest = jnp.where(is_usable[1], sides * jnp.exp(-outer), 0)
+    end_depths = at_last_edges(depths)
+    rest = jnp.where(is_usable[1], sides * jnp.exp(-end_depths[-1]), 0)
     rest = nan_unless_valid(rest, is_usable[1] | (sides <= _NO_MASS))
     if d.support.is_discrete:  # Counts stay, and their probabilities move.
         log_prob = d.log_prob(x)
@@ -158,8 +160,8 @@ def _outwards(
     return combine(
         [
             at_points(x.reshape(flat), jnp.broadcast_to(weights, x.shape).reshape(flat)),
-            Partial(_remainder, *ends, outer - inner, rest),
-            Partial(_blow_up, *_probes(*stop_gradient((d, bounds, x[0, 0], ends[1], rest > 0)))),
+            Partial(_remainder, ends, end_depths, rest),
+            Partial(_blow_up, *_probes(*stop_gradient((d, bounds, x[0, 0], ends[-1], rest > 0)))),
         ]
     )
 
@@ -208,19 +210,27 @@ def _at_level_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[
     return x, jnp.where(is_lower, reach, -reach) * (tangents[2] - rise)
 
 
-def _remainder(inner: Array, outer: Array, span: Array, mass: Array, f: Integrand) -> Array:
-    """The integral over the ``mass`` past ``outer``, if ``f`` grows on as it did from ``inner``."""
+def _remainder(edges: Array, depths: Array, mass: Array, f: Integrand) -> Array:
+    """The integral over the ``mass`` past three ``edges``, if ``f`` grows on as it did there."""
 
-    def on_side(inner: Array, outer: Array, span: Array, mass: Array) -> Array:
-        a, b = f(inner), f(outer)
-        grows = (jnp.sign(a) == jnp.sign(b)) & (jnp.abs(b) > jnp.abs(a))
-        start, stop = (jnp.log(jnp.where(grows, jnp.abs(value), 1)) for value in (a, b))
-        decay = 1 - (stop - start) / span
-        converges = (decay > _LEAST_DECAY) | (mass == 0)
-        finite = safe_multiply(mass, b) / jnp.where(decay > _LEAST_DECAY, decay, 1)
-        return jnp.where(converges, finite, jnp.where(b > 0, jnp.inf, -jnp.inf))
+    def on_side(edges: Array, depths: Array, mass: Array) -> Array:
+        (a, b, c), (near, far) = jax.vmap(f)(edges), jnp.diff(depths, axis=0)
+        earlier, later = _growth(a, b) / jnp.maximum(near, _EDGES[1]), _growth(b, c) / far
+        converges = 1 - later > _LEAST_DECAY
+        # Growth that slows, as a log-normal's does, leaves a Gaussian tail: Mills' ratio, roughly.
+        slowing = jnp.where(converges & (earlier > later), 2 * (earlier - later) / (near + far), 0)
+        decay = jnp.where(converges, 1 - later + slowing * far / 2, 1)
+        finite = safe_multiply(mass, c) * 4 / (3 * decay + jnp.sqrt(decay**2 + 8 * slowing))
+        return jnp.where(converges | (mass == 0), finite, jnp.where(c > 0, jnp.inf, -jnp.inf))
 
-    return jax.vmap(on_side)(inner, outer, span, mass).sum(0)
+    return jax.vmap(on_side, (1, 1, 0))(edges, depths, mass).sum(0)
+
+
+def _growth(a: Array, b: Array) -> Array:
+    """``log(b / a)`` where that is positive, and else 0."""
+    grows = (jnp.sign(a) == jnp.sign(b)) & (jnp.abs(b) > jnp.abs(a))
+    start, stop = (jnp.log(jnp.where(grows, jnp.abs(value), 1)) for value in (a, b))
+    return stop - start
 
 
 def _probes(
