@@ -50,7 +50,7 @@ class Contents:
         held += [(self._rooted(path), variable) for path, variable in self._variables.items()]
         self.arrays: dict[str, Any] = {}
         for name, leaf in (pair for path, node in held for pair in _named_leaves(path, node)):
-            if not isinstance(leaf, _LEAVES) or is_traced(leaf) or _is_text(leaf):
+            if not is_numeric(leaf) or is_traced(leaf):
                 raise TypeError(
                     f"{subject} must hold only arrays of numbers, outside any JAX transformation, "
                     f"got {describe(leaf)} at {name!r}"
@@ -119,8 +119,9 @@ def _is_module(node: Any) -> bool:
     return isinstance(node, nnx.Module | nnx.Rngs | nnx.Optimizer)
 
 
-def _is_text(leaf: Any) -> bool:
-    return isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "OSUTMm"
+def is_numeric(leaf: Any) -> bool:
+    is_text = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "OSUTMm"
+    return isinstance(leaf, _LEAVES) and not is_text
 
 
 def _plain(path: Any) -> _Path:

@@ -80,6 +80,11 @@ def read_manifest(step: epath.Path) -> dict[str, Any]:
     return manifest
 
 
+def holds_module(manifest: dict[str, Any]) -> bool:
+    """Whether the model was a module, whose kind is among its settings, and not a plain pytree."""
+    return "" in manifest["model"].get("settings", {})
+
+
 def read_item(
     step: epath.Path,
     manifest: dict[str, Any],

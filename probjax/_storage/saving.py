@@ -3,12 +3,14 @@
 import os
 from typing import Any, TypeVar
 
+import jax
+
 from probjax._promotion import standard_promotion
 from probjax._storage.checksums import is_spread
-from probjax._storage.contents import Contents
+from probjax._storage.contents import Contents, is_numeric
 from probjax._storage.faults import DamagedError
 from probjax._storage.locations import locate
-from probjax._storage.manifest import encode, read_best, read_item, read_manifest
+from probjax._storage.manifest import encode, holds_module, read_best, read_item, read_manifest
 from probjax._storage.store import Store
 from probjax.nn import as_given, as_nnx, is_equinox
 
@@ -33,7 +35,7 @@ def save(path: str | os.PathLike[str], model: Any) -> None:
         OSError: If writing fails.
     """
     store = Store(locate(path, "save: path"), "save")
-    arguments = encode({"model": Contents(_adapted(model), "save: model")})
+    arguments = encode({"model": Contents(_saved_form(model), "save: model")})
     with store.claim("model"):
         store.replace(arguments)
 
@@ -58,12 +60,14 @@ def load(path: str | os.PathLike[str], like: _T, *, check_settings: bool = True)
         ValueError: If the save is damaged, has a newer format or does not match ``like``.
         OSError: If reading fails.
     """
-    folder, contents = locate(path, "load: path"), Contents(_adapted(like), "load: like")
+    folder, contents = locate(path, "load: path"), Contents(_saved_form(like), "load: like")
     store = Store(folder, "load", together=any(map(is_spread, contents.arrays.values())))
 
     def read(step: Any) -> list[_T]:
-        manifest = read_manifest(step)
-        latest = read_item(step, manifest, "model", contents, check_settings)
+        manifest, own = read_manifest(step), contents
+        if _is_equinox_model(like) and holds_module(manifest):  # As `fit` writes it.
+            own = Contents(as_nnx(like), "load: like")
+        latest = read_item(step, manifest, "model", own, check_settings)
         return [as_given(read_best(step, manifest, "model", latest), like)]
 
     while kind := store.kind:
@@ -83,6 +87,11 @@ def load(path: str | os.PathLike[str], like: _T, *, check_settings: bool = True)
     raise FileNotFoundError(f"load: {folder} {reason}")
 
 
-def _adapted(model: Any) -> Any:
-    """An Equinox model, whose leaves need not be arrays, is saved as ``fit`` holds it."""
-    return as_nnx(model) if is_equinox(model) and callable(model) else model
+def _saved_form(model: Any) -> Any:
+    """An Equinox model is saved as any pytree is, unless it has leaves such as functions."""
+    is_plain = not _is_equinox_model(model) or all(map(is_numeric, jax.tree.leaves(model)))
+    return model if is_plain else as_nnx(model)
+
+
+def _is_equinox_model(x: Any) -> bool:
+    return is_equinox(x) and callable(x)

@@ -135,6 +135,9 @@ class _Walk:
         elif isinstance(x, _MODULES):
             self._visit_module(path, x)
         elif not is_static:
+            if probjax.nn.is_equinox(x):
+                fixed = (f.name for f in dataclasses.fields(x) if f.metadata.get("static"))
+                self._visit_attributes(path, {name: getattr(x, name) for name in fixed})
             if not jax.tree_util.all_leaves([x]):
                 for key, child in jax.tree.leaves_with_path(x, lambda child: child is not x):
                     self.visit((*path, jax.tree_util.keystr(key, simple=True)), child, False)

@@ -200,6 +200,28 @@ def test_an_equinox_model_is_checkpointed_saved_and_exported(tmp_path):
     close(pj.export_predictor(trained, X, CLASSES).call(X[:5])["probs"], probs(trained)[:5])
 
 
+class Scaled(eqx.Module):
+    table: np.ndarray
+    dropout: eqx.nn.Dropout
+    factor: float
+    power: int = eqx.field(static=True, default=1)
+
+    def __call__(self, x, *, key):
+        return self.factor * self.dropout(x @ self.table, key=key) ** self.power
+
+
+@pytest.mark.slow
+def test_an_equinox_model_of_numbers_is_saved_as_any_pytree_is(tmp_path):
+    model = Scaled(np.full((3, 2), 0.1), eqx.nn.Dropout(0.3, inference=True), 2.0)
+    like = Scaled(np.zeros((3, 2)), eqx.nn.Dropout(0.5), 1.0)
+    pj.save(tmp_path / "model", model)
+    assert eqx.tree_equal(pj.load(tmp_path / "model", like), model)
+    with pytest.raises(ValueError, match="'power' is 1 there and 2 here"):
+        pj.load(tmp_path / "model", Scaled(like.table, like.dropout, 1.0, power=2))
+    trained = fit(like, checkpoint_dir=tmp_path / "run")
+    assert eqx.tree_equal(pj.load(tmp_path / "run", like), trained)
+
+
 def test_the_other_entry_points_take_params():
     w, options = normal(3, 2), {"params": {"w": normal(3, 2)}}
     close(pj.sample_outputs(function, X, key=KEY, num_samples=1, **options)[0], X @ w)
