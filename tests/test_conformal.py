@@ -72,6 +72,22 @@ def test_an_interval_is_finite_and_covers_exactly_the_rank(name):
     assert covered(calibrated, d, y).sum() == RANK
 
 
+@pytest.mark.parametrize("outside", [0, 1, 2])
+def test_rare_targets_that_the_model_rules_out_cost_no_coverage(outside):
+    """Each of 20 rows is the new one in turn, so the share covered is the exact probability."""
+    d, y = pj.Uniform(np.zeros(20), 1.0), np.linspace(0.02, 0.9, 20)
+    y[:outside] = 1.001  # Only just outside, and yet not the worst by their distances.
+    d = d._replace(high=jnp.where(y > 1, 1.0, 30 * SCALE[:20]))
+    others = np.array([np.delete(np.arange(20), i) for i in range(20)])
+
+    def interval(i, others):
+        return calibrate(d[others], jnp.array(y)[others], score="absolute").interval(d[i])
+
+    low, high = jax.jit(jax.vmap(interval))(np.arange(20), others)
+    assert ((low <= y) & (y <= high)).sum() == 18
+    assert (low.min() == 0) == (outside == 0)
+
+
 def test_intervals_of_a_normal_are_those_of_its_normalized_residuals():
     y = 3 * SCALE * Z
     p = pj.Prediction(pj.Normal(np.zeros((N, 1)), SCALE[:, None]), None, None)

@@ -116,7 +116,8 @@ def calibrate(
     else:
         band, targets = band_of(d, score, level), match_targets(whole, y, _NAME, within=real)
         scores = band.scores(targets).reshape(y.shape)
-        is_supported = (band.supports(targets) | ~is_counted).all()
+        is_outside = (~band.supports(targets) & is_counted).reshape(y.shape)
+        scores, is_supported = _allowing_clipping(scores, is_outside)
 
     is_counted = is_counted.reshape(y.shape)
     if joint:
@@ -299,6 +300,17 @@ def _unwrapped(d: Distribution) -> tuple[Distribution, Any]:
 def _at_labels(scores: Array, y: Array) -> Array:
     """NaN for a label out of range."""
     return jnp.where(y < 0, jnp.nan, jnp.take_along_axis(scores, y[..., None], -1)[..., 0])
+
+
+@jax.jit
+def _allowing_clipping(scores: Array, is_outside: Array) -> tuple[Array, Array]:
+    """The scores, and whether intervals may be cut down to the support.
+
+    Cutting them gives an infinite score to a new row that is the only one outside the support. The
+    guarantee needs all rows to be scored alike, so such a row of calibration gets one too.
+    """
+    rows = is_outside.any(range(1, scores.ndim)).sum()
+    return jnp.where(is_outside & (rows == 1), scores + jnp.inf, scores), rows == 0
 
 
 @jax.jit
