@@ -15,8 +15,7 @@ from jax.sharding import Mesh
 
 from probjax._checks import as_key, check_choice, check_count
 from probjax._devices import Placement, is_same_everywhere
-from probjax._jacobians import depends_on
-from probjax._jaxpr import RowSizes, Traced, formula, internals, row_sizes
+from probjax._jaxpr import RowSizes, dependencies, formula, internals, row_sizes
 from probjax.data import count_rows
 from probjax.distributions import Distribution
 from probjax.nn import (
@@ -157,8 +156,8 @@ class OutputSampler:
 
         def is_used() -> bool:
             with self._placement.active():
-                traced = Traced.of(output, jax.random.key(0), x)
-            return depends_on(traced.only(traced.outputs), 0)
+                jaxpr = jax.make_jaxpr(output)(jax.random.key(0), x)
+            return 0 in dependencies(jaxpr, range(len(jaxpr.out_avals)))[0]
 
         return fingerprint.remembered(("uses key", self._by_member), is_used)
 

@@ -108,6 +108,17 @@ def test_attention_dropout(library):
     assert (abs(draws.mean(0) - mean) < 5 * draws.std(0) / DRAWS**0.5).all()
 
 
+@pytest.mark.every_jax
+def test_a_jitted_linen_module_is_traced_with_and_without_dropout():
+    plain, variables = linen.jit(Linen, static_argnames="train")(), Linen().init(KEY, X)
+
+    def draws(model):
+        return np.asarray(pj.sample_outputs(model, X, key=KEY, num_samples=2))
+
+    model = pj.nn.as_nnx(plain, variables)
+    assert [draws(m).all() for m in (model, pj.nn.mc_dropout(model), model)] == [True, False, True]
+
+
 def test_rows_that_depend_on_each_other_stay_together():
     model = pj.nn.mc_dropout(nnx.Sequential(lambda x: x - x.mean(0), nnx.Dropout(RATE)))
     y, _ = jax.jit(lambda: model(X, key=KEY))()
@@ -146,3 +157,16 @@ def test_a_model_without_dropout_is_refused():
     model = pj.nn.mc_dropout(linen.Dense(2, use_bias=False), params={"kernel": jnp.ones((3, 2))})
     with pytest.raises(ValueError, match="must call a dropout or attention layer"):
         pj.predict(model, X, CLASSES, key=KEY)
+
+
+@pytest.mark.every_jax
+def test_a_key_that_goes_into_a_transformation_is_not_taken_for_dropout():
+    class OnlyInTraining(linen.Module):
+        @linen.compact
+        def __call__(self, x, train=False):
+            return linen.Dropout(RATE, deterministic=False)(x) if train else 2 * x
+
+    model = pj.nn.as_nnx(linen.jit(OnlyInTraining, static_argnames="train")(), {})
+    assert not pj.predict(model, X, CLASSES).epistemic.any()  # It needs no key.
+    with pytest.raises(ValueError, match="In place of `if train:`"):
+        pj.predict(pj.nn.mc_dropout(model), X, CLASSES, key=KEY)

@@ -11,8 +11,7 @@ from flax import linen, nnx
 from jax import Array
 
 from probjax._checks import as_key
-from probjax._jacobians import depends_on
-from probjax._jaxpr import Traced, partition, row_sizes
+from probjax._jaxpr import dependencies, partition, row_sizes
 from probjax._promotion import standard_promotion, standard_promotion_in_methods
 from probjax.losses import Losses, is_per_dataset
 from probjax.nn._bayesian.ensemble import Ensemble
@@ -23,7 +22,7 @@ from probjax.nn._layers.wrapper import Wrapper
 from probjax.nn._network.adapters import Applied, LinenModel, adapt
 from probjax.nn._network.by_shapes import once_for_each_shape
 from probjax.nn._network.collect import call_layer
-from probjax.nn._network.modes import ignoring_mode_arguments, is_evaluating
+from probjax.nn._network.modes import ignoring_mode_arguments, intercepting, is_evaluating
 from probjax.nn._network.parents import as_parent
 from probjax.nn._network.reports import report
 from probjax.nn._network.rerun import has_rows
@@ -104,7 +103,7 @@ class MCDropout(Wrapper):
         kwargs = kwargs | mode_arguments(model, args, kwargs, self.deterministic is not False)
         if "rngs" in open_parameters(model, args, kwargs):
             kwargs["rngs"] = nnx.Rngs(argument_key)
-        in_linen = linen.intercept_methods(_switch_on_in_linen) if keeps_dropout else nullcontext()
+        in_linen = intercepting(_switch_on_in_linen, "dropout") if keeps_dropout else nullcontext()
         with seeded(model, stream_key) as model, in_linen, as_parent(self):
             return call_layer(model, args, key, **kwargs)
 
@@ -130,9 +129,9 @@ def _can_share_masks(model: MCDropout, inputs: Any) -> bool:
         results, updates = call_on_copy(MCDropout._run, model, merge(arrays), key, keeps_dropout)
         return *results, updates
 
-    traced = Traced.of(functools.partial(run, keeps_dropout=True), jax.random.key(0), arrays)
-    output, _, updates = traced.outputs
-    if not depends_on(traced.only(output), 0):
+    trace = jax.make_jaxpr(functools.partial(run, keeps_dropout=True), return_shape=True)
+    jaxpr, (output, _, updates) = trace(jax.random.key(0), arrays)
+    if 0 not in dependencies(jaxpr, range(len(jax.tree.leaves(output))))[0]:
         raise ValueError(
             "mc_dropout: model must call a dropout or attention layer with a rate above 0, in "
             "evaluation mode too, but its output depends on none. In place of `if train:` around "

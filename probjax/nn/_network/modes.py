@@ -2,15 +2,17 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Container
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
+import jax
 from flax import linen, nnx
 
 from probjax.nn._network.signature import mode_flags
 from probjax.nn._network.state import modules_of
 
 _FLAGS = ("deterministic", "use_running_average")  # What `train()` clears and `eval()` sets.
+_interceptions = jax.make_user_context(())
 
 
 def is_evaluating(model: nnx.Module) -> bool:
@@ -56,7 +58,14 @@ def ignoring_mode_arguments(kind: Any) -> Any:
     return InOwnMode
 
 
-def running_averages_in(layers: Container[Any]) -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def intercepting(intercept: Callable[..., Any], identity: Hashable) -> Iterator[None]:
+    """Linen's ``intercept_methods``, but ``jit`` keeps traces for each ``identity`` apart."""
+    with linen.intercept_methods(intercept), _interceptions((*_interceptions.value, identity)):
+        yield
+
+
+def running_averages_in(layers: frozenset[Any]) -> contextlib.AbstractContextManager[None]:
     """A context in which Linen's ``BatchNorm`` layers at those paths are in evaluation mode."""
 
     def intercept(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
@@ -67,7 +76,7 @@ def running_averages_in(layers: Container[Any]) -> contextlib.AbstractContextMan
         object.__setattr__(layer, "use_running_average", None)
         return call(*args[:1], **kwargs | {"use_running_average": True})
 
-    return linen.intercept_methods(intercept) if layers else contextlib.nullcontext()
+    return intercepting(intercept, layers) if layers else contextlib.nullcontext()
 
 
 def _flags(model: nnx.Module) -> list[tuple[nnx.Module, str]]:
