@@ -19,6 +19,7 @@ from probjax._checks import (
     check_float_range,
     drop_trailing_ones,
     eagerly,
+    is_key,
     is_traced,
     wide_dtype,
     widen,
@@ -106,16 +107,31 @@ def ratio(total: Any, weight: Any, if_none: float = 0.0) -> Array:
 
 
 def fill_ignored_rows(x: Any, weights: Any) -> Any:
-    """Inputs with 0 for what is not finite in a row of weight 0, or gradients would be NaN."""
+    """Inputs in which the rows that count take turns to stand in for those of weight 0.
+
+    Masking a row's loss is not enough: a NaN inside the model, as from pooling over a mask of
+    zeros, would still reach the gradients. And batch statistics see only rows that count. If none
+    does, all hold ones, which is a valid mask, token, norm and scale.
+    """
     if weights is None or (isinstance(weights, np.ndarray) and row_weights(weights).all()):
         return x
+    is_ignored = row_weights(weights) == 0
+    if not jax.sharding.get_abstract_mesh().explicit_axes:
+        return _with_stand_ins(x, is_ignored)
+    x = jax.tree.map(jnp.asarray, x)
+    layout = jax.tree.map(lambda leaf: jax.typeof(leaf).sharding, x)
+    return jax.sharding.auto_axes(_with_stand_ins, out_sharding=layout)(x, is_ignored)
+
+
+def _with_stand_ins(x: Any, is_ignored: Any) -> Any:
+    xp = np if isinstance(is_ignored, np.ndarray) else jnp
+    counted, count = xp.argsort(is_ignored, stable=True), (~is_ignored).sum()
+    turns = (is_ignored.cumsum() - 1) % xp.maximum(count, 1)
+    rows = xp.where(is_ignored, counted[turns], xp.arange(len(is_ignored)))
 
     def fill(leaf: Any) -> Any:
-        if not jnp.issubdtype(leaf.dtype, jnp.floating):
-            return leaf
-        is_ignored = (row_weights(weights) == 0).reshape((-1,) + (1,) * (leaf.ndim - 1))
-        xp = np if isinstance(leaf, np.ndarray) and isinstance(weights, np.ndarray) else jnp
-        return xp.where(is_ignored & ~xp.isfinite(leaf), leaf.dtype.type(0), leaf)
+        own = xp if isinstance(leaf, np.ndarray) else jnp
+        taken = own.asarray(leaf)[rows]
+        return taken if is_key(leaf) else own.where(count > 0, taken, own.ones((), taken.dtype))
 
-    with eagerly():
-        return jax.tree.map(fill, x)
+    return jax.tree.map(fill, x)

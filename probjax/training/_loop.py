@@ -16,7 +16,7 @@ from probjax.training._early_stopping import EarlyStopping
 from probjax.training._progress import Progress
 from probjax.training._resuming.preemption import preempted
 from probjax.training._runner import NonFiniteLossError, Runner
-from probjax.training._sample_weights import as_means, mean_weight
+from probjax.training._sample_weights import as_means, check_some_weight, mean_weight
 
 if TYPE_CHECKING:
     from probjax.training._resuming.checkpoints import Checkpoints
@@ -130,4 +130,5 @@ class Loop:
             rows, own_key = count_rows(batch), jax.random.fold_in(key, i)
             metrics = self.runner.validate(batch, source.width(rows), own_key, locate, weight)
             tally.add(jax.tree.map(np.atleast_1d, metrics), rows)
+        check_some_weight(mean_weight(tally.means()), "validation_data")
         return {f"val_{name}": value for name, value in as_means(tally.means()).items()}

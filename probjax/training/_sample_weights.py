@@ -70,12 +70,20 @@ class Weighting:
                 continue
             is_near = getattr(weights, "is_fully_addressable", True)
             for _, part in windows(weights if is_near else placement.fetch(weights)):
-                total += np.asarray(part, float).reshape(len(part), -1).max(1).sum()
+                sizes = abs(np.asarray(part, float))  # Lest a bad weight cancel a good one.
+                total += sizes.reshape(len(part), -1).max(1).sum()
         if source.parts > 1:
             total, rows, unweighted = np.sum(
                 placement.from_all([float(total), rows, unweighted]), 0
             )
+        if rows:
+            check_some_weight(total + unweighted, "data")
         return float((total + unweighted) / rows) if 0 < total < np.inf else None
+
+
+def check_some_weight(total: float | None, name: str) -> None:
+    if total == 0:
+        raise ValueError(f"fit: some target of {name} must have a weight above 0, got none")
 
 
 def _none(batch: Any) -> None:

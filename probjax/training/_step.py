@@ -28,7 +28,7 @@ from probjax.nn import (
     start_training,
     variables_of,
 )
-from probjax.training._objectives import Context, Objective
+from probjax.training._objectives import ROW_WEIGHT, Context, Objective
 from probjax.training._optimizer import Contract
 from probjax.training._scales import ScaleState
 from probjax.training._schedule_free import averaged_params, is_schedule_free, map_z
@@ -204,7 +204,9 @@ def train_step(
         model = state._model_at(params)
         state.freezing.set_on(model)
         metrics = evaluate(objective, model, batch, key, context)
-        return metrics["loss"] * weight, (metrics, _carried(state.others, model, weight))
+        # A batch of nothing but padding has no statistics.
+        share = weight * (metrics[ROW_WEIGHT] != 0) if ROW_WEIGHT in metrics else weight
+        return metrics["loss"] * weight, (metrics, _carried(state.others, model, share))
 
     gradient = jax.grad(weighted_loss, has_aux=True)
     if is_traced(state.step):

@@ -116,6 +116,38 @@ def test_padded_tokens_are_left_out():
     assert_close(history, {"loss": [nll], "nll": [nll], "accuracy": [accuracy]})
 
 
+class Pooled(nnx.Module):
+    """Gives NaN for a row whose mask is all zero."""
+
+    def __init__(self):
+        self.linear, self.norm = (
+            nnx.Linear(1, 4, rngs=nnx.Rngs(0)),
+            nnx.BatchNorm(4, rngs=nnx.Rngs(0)),
+        )
+
+    def __call__(self, tokens, mask):
+        total = (self.linear(tokens[..., None]) * mask[..., None]).sum(1)
+        return self.norm(total / mask.sum(1, keepdims=True))
+
+
+def test_rows_of_padding_reach_neither_gradients_nor_batch_statistics():
+    def padded(real, rows):
+        weights = np.arange(rows) < real
+        mask = np.ones((rows, 3), int) * weights[:, None]
+        return {"tokens": X[:rows], "mask": mask}, np.where(weights, Y[:rows], -100), 1.0 * weights
+
+    @jax.jit
+    def step(batch):
+        state, options = pj.TrainState.create(Pooled(), optax.sgd(0.1)), {"dataset_size": 8}
+        state, _ = pj.train_step(state, batch, objective=ELBO, key=KEY, **options)
+        return state.params, state.others
+
+    half, none = step(padded(4, 8)), step(padded(0, 8))
+    twice = jax.tree.map(lambda x: np.concatenate([x, x]), padded(4, 4))
+    assert_close(half, step((*twice[:2], np.full(8, 0.5))))
+    assert_close(none, nnx.state(Pooled(), nnx.Param, ...))
+
+
 @pytest.mark.parametrize(
     ("kind", "value"), [("arrays", -1.0), ("iterable", np.nan), ("validation", np.inf)]
 )
@@ -125,6 +157,14 @@ def test_a_bad_weight_is_named(kind, value):
     place = "row 2 of batch 1 of data" if kind == "iterable" else r"row 6 of \w*data"
     with pytest.raises(ValueError, match=f"finite and not negative, got {value} in {place}"):
         fit(data, batch_size=4, dataset_size=11, validation_data=bad)
+
+
+def test_data_without_any_weight_is_refused():
+    nothing = X, Y, 0 * COPIES
+    with pytest.raises(ValueError, match="some target of data must have a weight above 0"):
+        fit(nothing)
+    with pytest.raises(ValueError, match="some target of validation_data must have a weight"):
+        fit(WEIGHTED, validation_data=nothing)
 
 
 def test_only_a_label_that_counts_is_out_of_range():
@@ -171,3 +211,10 @@ def test_other_objectives_sum_to_the_loss_of_the_copies(objective, make, has_inp
     means.pop("weight_kl", None)
     assert_close((value, grads), (expected, expected_grads))
     assert_close({name: metrics[name] for name in means}, means)
+
+
+def test_the_log_likelihood_of_a_row_is_times_its_weight():
+    model, options = nnx.Linear(3, 4, rngs=nnx.Rngs(0)), {"key": KEY, "num_samples": 2}
+    got = pj.training.log_likelihood(model, WEIGHTED, pj.likelihoods.categorical, **options)
+    log_probs = special.log_softmax(X @ np.asarray(model.kernel[...]), -1)
+    assert_close(got, COPIES * log_probs[np.arange(11), Y])
