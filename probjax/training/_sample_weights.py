@@ -38,12 +38,14 @@ class Weighting:
 
     def divided(self, scale: Array | None) -> Objective:
         """The objective with its loss over ``scale``: an array, so that runs share a program."""
+        if scale is None:
+            return self.objective
 
         def objective(model: Any, batch: Any, *, key: Array, context: Context) -> Any:
             loss, metrics = self.objective(model, batch, key=key, context=context)
             return loss / scale, metrics
 
-        return self.objective if scale is None else objective
+        return objective
 
     def validation_size(self, rows: int, mean_weight: Array | None, batch: Any) -> Any:
         """The ``dataset_size`` that gives a unit of weight its share of the KL in training."""
