@@ -58,6 +58,7 @@ ONCE = TWICE | {
     "log_poisson": (special.log_poisson, [A, B]),
     "ndtri_exp": (special.ndtri_exp, [-A]),
     "Tanh": (pj.bijectors.Tanh().forward_and_log_det, [X]),
+    "expect": (lambda a, low: pj.Logistic(0.0, a).expect(jax.numpy.square, low), [1 + P, X]),
     "Triangular": (triangular, [X, P]),
 }
 
