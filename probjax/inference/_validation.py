@@ -84,7 +84,8 @@ def by_validation(
 def _batch_size(rows: Rows, most: int) -> int:
     """One that cuts the rows in sight into equal batches, which need little padding."""
     known = max(rows.available(most), rows.in_sight, 1)
-    return min(padded_size(math.ceil(known / math.ceil(known / most))), most)
+    equal = math.ceil(known / math.ceil(known / most))
+    return min(padded_size(known) if known <= most else equal + -equal % 32, most)
 
 
 def _for_each(
