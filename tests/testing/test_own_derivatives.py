@@ -46,6 +46,7 @@ TWICE = {
         [fixed(3, 3) + 5 * np.eye(3, dtype=np.float32), fixed(2, 3, 2)],
     ),
     "divide": (divide, [X, A]),
+    "softmax": (lambda x: pj.Categorical(logits=x).probs, [np.stack([X, A / 8])]),
     "log1mexp": (special.log1mexp, [-A]),
     "log_ndtr": (special.log_ndtr, [X]),
     "ndtri": (special.ndtri, [P]),

@@ -23,6 +23,7 @@ from probjax.distributions._base.softmax import (
     log_softmax,
     log_softmax_at,
     normalize,
+    softmax,
 )
 
 
@@ -46,9 +47,7 @@ class ClassProbs(ProbsOrLogits):
     @property
     def _class_probs(self) -> Array:
         """``probs``, without the batch axes along which they are shared."""
-        if self._from_logits:
-            return jnp.exp(self._class_logits)
-        return normalize(original(self._given, 1))
+        return (softmax if self._from_logits else normalize)(original(self._given, 1))
 
     @property
     def _class_logits(self) -> Array:

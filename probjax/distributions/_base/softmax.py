@@ -42,13 +42,29 @@ def log_softmax(logits: Array) -> Array:
 @log_softmax.defjvp
 @standard_promotion
 def _log_softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> _Pair:
-    log_probs, (change,) = log_softmax(*primals), tangents
-    probs = jnp.exp(log_probs)
+    log_probs = log_softmax(*primals)
+    return log_probs, _change_of_logs(jnp.exp(log_probs), *tangents)
+
+
+@jax.custom_jvp
+def softmax(logits: Array) -> Array:
+    """The probabilities of all classes."""
+    return probs_and_logs(logits)[0]
+
+
+@softmax.defjvp
+@standard_promotion
+def _softmax_jvp(primals: tuple[Array], tangents: tuple[Array]) -> _Pair:
+    probs = softmax(*primals)
+    return probs, probs * _change_of_logs(probs, *tangents)
+
+
+def _change_of_logs(probs: Array, change: Array) -> Array:
     # A common change does nothing. With that of a dominant class taken out, no sum cancels.
     dominant = probs > DOMINANT
     common = jnp.where(dominant, change, 0).sum(-1, keepdims=True)
     change = jnp.where(dominant, 0, change - common)
-    return log_probs, change - (probs * change).sum(-1, keepdims=True)
+    return change - (probs * change).sum(-1, keepdims=True)
 
 
 def log_softmax_at(logits: Array, label: Array) -> Array:
