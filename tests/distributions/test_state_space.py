@@ -97,6 +97,16 @@ def test_gains_that_have_converged_are_those_of_a_longer_recursion():
         assert_allclose(*entropies(PARTS | {"q": np.array([q])}), rtol=1e-6)
 
 
+def test_a_variance_that_grows_by_little_at_each_step_is_not_taken_as_converged():
+    @jax.jit
+    def variances(scales):
+        step, noise, initial = (pj.MultivariateNormalDiag(0.0, scale[None]) for scale in scales)
+        return pj.LinearGaussianStateSpace(20_000, [[1]], step, [[1]], noise, initial).variance()
+
+    expected = 1e6 + 1 + 4 * np.arange(20_000)
+    assert_allclose(variances(np.array([2, 1, 1e3]))[:, 0], expected, rtol=5e-3)
+
+
 @pytest.mark.slow
 def test_a_parallel_scan_with_time_varying_matrices_does_too():
     varying = {"f": PARTS["f"] * [[[1]], [[-1]], [[0.5]]], "h": RNG.normal(size=(STEPS, 2, 3))}

@@ -85,16 +85,18 @@ class _Progress(NamedTuple):
 def _until_steady(root: Array, steps: Dynamics, num_steps: int) -> Array:
     """Stops once the covariances have converged, as those of a constant model mostly do."""
     step, root = jax.tree.map(lambda x: x[0], steps), varying_like(root, steps)
-    size = len(root) + len(step.observation)
+    size, eps = len(root) + len(step.observation), float(jnp.finfo(root.dtype).eps)
 
     def advance(now: _Progress) -> _Progress:
         root, joint = _advance(now.root, step)
         # Slow convergence hides in one step's rounding, and a cycle in a longer comparison.
         change = jnp.abs(joint - now.previous) + jnp.abs(joint - now.anchor)
-        rounding = 64 * jnp.finfo(joint.dtype).eps * diagonal(joint)[:, None]
+        # A change as small as rounding may be a drift, which must not add up over all steps.
+        share = now.step.astype(joint.dtype) / num_steps
+        negligible = jnp.minimum(64 * eps, eps**0.5 * share) * diagonal(joint)[:, None]
         has_doubled = now.step & (now.step - 1) == 0
         anchor = jnp.where(has_doubled, joint, now.anchor)
-        is_steady = has_doubled & everywhere(change <= rounding)
+        is_steady = has_doubled & everywhere(change <= negligible)
         joints = jax.lax.dynamic_update_index_in_dim(now.joints, joint, now.step, 0)
         return _Progress(now.step + 1, root, joints, joint, anchor, is_steady)
 
