@@ -16,7 +16,7 @@ from dynamax.linear_gaussian_ssm import inference as lgssm
 
 import probjax as pj
 
-STEPS, ROUNDS = 2000, 7
+STEPS, ROUNDS = 2000, 25
 RNG = np.random.default_rng(0)
 
 

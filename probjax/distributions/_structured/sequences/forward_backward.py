@@ -8,7 +8,8 @@ inference in hidden Markov models".
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from jax import Array
 
 from probjax._promotion import standard_promotion
 from probjax.distributions._base.arithmetic import safe_log
+from probjax.distributions._base.softmax import softmax
 from probjax.distributions._base.validation import nan_unless_valid
 from probjax.distributions._multivariate.matrices import matmul
 from probjax.distributions._structured.batching import everywhere, split_like
@@ -30,7 +32,7 @@ from probjax.special import all_last, row_max, row_sum
 _Binary = Callable[[Array, Array], Array]
 _Arrays = tuple[Array, Array, Array]
 
-_FEW_STATES = 8  # On a CPU, passes over rows this short take longer than the same work in the loop.
+_FEW_STATES = 16  # Up to which a step is written out, which makes it a single fused loop.
 
 
 def _peak(a: Array) -> Array:
@@ -51,12 +53,18 @@ def _log_sum(terms: Array) -> Array:
     return safe_log(row_sum(jnp.exp(terms - shift[..., None]))) + shift
 
 
-def _softmax(logits: Array) -> Array:
-    weights = jnp.exp(logits - row_max(logits)[..., None])
-    return weights / row_sum(weights)[..., None]
+def _pairwise(combine: _Binary, terms: Iterable[Array]) -> Array:
+    """A reduction as a balanced tree, whose operations need not wait for each other."""
+    terms = list(terms)
+    if (half := len(terms) // 2) == 0:
+        return terms[0]
+    return combine(_pairwise(combine, terms[:half]), _pairwise(combine, terms[half:]))
 
 
 def _scaled_product(a: Array, b: Array) -> Array:
+    if b.ndim == 2 and len(b) <= _FEW_STATES:
+        total = functools.partial(_pairwise, jnp.add)
+        return (total(map(jnp.multiply, a[0], b)) / _divisor(total(a[0])))[None]
     product = matmul(a, b)
     return product / _divisor(_peak(product))
 
@@ -67,26 +75,42 @@ def _log_product(a: Array, b: Array) -> Array:
 
 
 def _max_product(a: Array, b: Array) -> Array:
-    if b.ndim == 2 and len(b) <= 16:  # Written out, a step is a single fused loop.
-        largest = functools.partial(functools.reduce, lambda x, y: jnp.where(x > y, x, y))
-        return (largest(x + row for x, row in zip(a[0], b, strict=True)) - largest(a[0]))[None]
+    if b.ndim == 2 and len(b) <= _FEW_STATES:
+        largest = functools.partial(_pairwise, lambda x, y: jnp.where(x > y, x, y))
+        return (largest(map(jnp.add, a[0], b)) - largest(a[0]))[None]
     product = (a[..., None] + b[..., None, :, :]).max(-2)
     return product - _peak(product)
 
 
+class _Semiring(NamedTuple):
+    """An arithmetic for weights. Its matrix product may rescale the result."""
+
+    matmul: _Binary
+    times: _Binary
+    one: int
+
+
+_PROBABILITIES = _Semiring(_scaled_product, jnp.multiply, 1)
+_LOGARITHMS = _Semiring(_log_product, jnp.add, 0)
+_MAXIMA = _Semiring(_max_product, jnp.add, 0)
+
+
 def _pass_messages(
-    product: _Binary, times: _Binary, unit: int, transitions: Array, evidence: Array, parallel: bool
+    ring: _Semiring, transitions: Array, evidence: Array, parallel: bool, reverse: bool = False
 ) -> Array:
-    """The weight of each state given the evidence before it, in the arithmetic of ``product``."""
-    first = jnp.full_like(evidence[:1], unit)
+    """The weight of each state given the evidence before it, or in ``reverse`` that after it."""
+    if parallel and reverse:
+        return _pass_messages(ring, backwards(transitions.mT), evidence[::-1], parallel)[::-1]
+    first = jnp.full_like(evidence[:1], ring.one)
     if parallel:
-        spans = jax.lax.associative_scan(product, times(evidence[..., None], transitions))
-        return prepend(first, product(first, spans))[:, 0]
+        spans = jax.lax.associative_scan(ring.matmul, ring.times(evidence[..., None], transitions))
+        return prepend(first, ring.matmul(first, spans))[:, 0]
 
     def step(row: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
-        return product(times(row, now[0]), now[1]), row[0]
+        return ring.matmul(ring.times(row, now[0]), now[1]), row[0]
 
-    return scan(step, first, (evidence, transitions))
+    transitions = jnp.roll(transitions.mT, 1, 0) if reverse else transitions
+    return scan(step, first, (evidence, transitions), reverse)
 
 
 def _is_safe(probs: Array, parallel: bool) -> Array:
@@ -106,77 +130,66 @@ def _relative(evidence: Array) -> tuple[Array, Array]:
     return evidence - shift[..., None], shift
 
 
-def _in_probabilities(transitions: Array, evidence: Array, parallel: bool) -> _Arrays:
-    """The messages, their products with the relative evidence, and its shifts."""
-    transitions = jnp.exp(transitions)
-    if parallel or evidence.shape[-1] > _FEW_STATES:
-        scores, shifts = _relative(evidence)
-        weights = jnp.exp(scores)
-        messages = _pass_messages(_scaled_product, jnp.multiply, 1, transitions, weights, parallel)
-        return messages, row_sum(messages * weights), shifts
-
-    def step(message: Array, now: tuple[Array, Array]) -> tuple[Array, _Arrays]:
-        scores, shift = _relative(now[0])
-        total = row_sum(joint := message * jnp.exp(scores))
-        return row_sum(joint * now[1].T) / _divisor(total), (message, total, shift)
-
-    return scan(step, jnp.ones_like(evidence[0]), (evidence, transitions))
-
-
-def _forward(initial: Array, transitions: Array, evidence: Array, parallel: bool) -> _Arrays:
+def _sweep(
+    initial: Array, transitions: Array, evidence: Array, parallel: bool, reverse: bool = False
+) -> _Arrays:
     """Each step's log-weights before and after its evidence, and the log-likelihood.
 
     Probabilities are the quicker. Logarithms take over if a state becomes too unlikely for them,
     since later evidence may bring it back.
     """
-    evidence = _with_initial(initial, evidence)
-    probs, totals, shifts = _in_probabilities(transitions, evidence, parallel)
+    scores, shifts = _relative(_with_initial(initial, evidence))
+    weights, moves = jnp.exp(scores), jnp.exp(transitions)
+    probs = _pass_messages(_PROBABILITIES, moves, weights, parallel, reverse)
+    is_safe = _is_safe(probs, parallel)
+    probs = jnp.where(is_safe, probs, 1)
+    totals = row_sum(probs * weights) / row_sum(probs)
 
-    def keep() -> tuple[Array, Array]:
-        return jnp.log(probs), (safe_log(totals / row_sum(probs)) + shifts).sum()
+    def in_probabilities() -> tuple[Array, Array]:
+        return jnp.zeros_like(scores), (safe_log(totals) + shifts).sum()
 
     def in_logarithms() -> tuple[Array, Array]:
-        scores = evidence - shifts[:, None]
-        logs = _pass_messages(_log_product, jnp.add, 0, transitions, scores, parallel)
+        logs = _pass_messages(_LOGARITHMS, transitions, scores, parallel, reverse)
         terms = _log_sum(logs + scores) - _log_sum(logs) + shifts
         # After an impossible step the messages are NaN.
         is_impossible = ~all_last(terms != -jnp.inf) & all_last(~jnp.isnan(scores), 2)
         return logs, jnp.where(is_impossible, -jnp.inf, terms.sum())
 
-    messages, total = jax.lax.cond(_is_safe(probs, parallel), keep, in_logarithms)
-    return messages, messages + (evidence - shifts[:, None]), total + math.log(len(initial))
+    logs, total = jax.lax.cond(is_safe, in_probabilities, in_logarithms)
+    messages = logs + jnp.log(probs)  # One term is 0. Outside the branch, the other needs no copy.
+    return messages, messages + scores, total + math.log(len(initial))
 
 
 def filtered(initial: Array, transitions: Array, evidence: Array, parallel: bool) -> Array:
     """``log p(state[t] | evidence[:t + 1])``, up to a constant for each step."""
-    return _forward(initial, transitions, evidence, parallel)[1]
+    return _sweep(initial, transitions, evidence, parallel)[1]
 
 
-def _future(transitions: Array, evidence: Array, parallel: bool) -> Array:
+def _future(initial: Array, transitions: Array, evidence: Array, parallel: bool) -> Array:
     """``log p(evidence[t + 1:] | state[t])``, up to a constant for each step."""
-    flat = jnp.zeros_like(evidence[0])
-    return _forward(flat, backwards(transitions.mT), evidence[::-1], parallel)[0][::-1]
+    # `initial` changes nothing, but lets both passes share their exponentials.
+    return _sweep(initial, transitions, evidence, parallel, reverse=True)[0]
 
 
 def smoothed(initial: Array, transitions: Array, evidence: Array, parallel: bool) -> Array:
     """``log p(state[t] | evidence)``, up to a constant for each step."""
     past = filtered(initial, transitions, evidence, parallel)
-    return past + _future(transitions, evidence, parallel)
+    return past + _future(initial, transitions, evidence, parallel)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(3,))
 def log_likelihood(initial: Array, transitions: Array, evidence: Array, parallel: bool) -> Array:
     """The log-probability of all the evidence."""
-    return _forward(initial, transitions, evidence, parallel)[2]
+    return _sweep(initial, transitions, evidence, parallel)[2]
 
 
 @log_likelihood.defjvp
 @standard_promotion
 def _log_likelihood_jvp(parallel: bool, primals: _Arrays, tangents: _Arrays) -> tuple[Array, Array]:
     """The slopes are the expected counts of states and of transitions (Fisher's identity)."""
-    (_, transitions, evidence), (_, past, total) = primals, _forward(*primals, parallel)
-    states = _softmax(past + _future(transitions, evidence, parallel))
-    moves = _expected_moves(past[:-1], transitions, states[1:])
+    _, past, total = _sweep(*primals, parallel)
+    states = softmax(past + _future(*primals, parallel))
+    moves = _expected_moves(past[:-1], primals[1], states[1:])
     slopes = (jnp.where(total == -jnp.inf, 0, x) for x in (states[0], moves, states))
     changes = ((slope * dx).sum() for slope, dx in zip(slopes, tangents, strict=True))
     return total, functools.reduce(jnp.add, changes)
@@ -191,7 +204,7 @@ def _expected_moves(filtered: Array, transitions: Array, arrivals: Array) -> Arr
 
     if len(transitions) > 1:
         return jnp.pad(at_each_step(transitions[:-1]), [(0, 1), (0, 0), (0, 0)])
-    before, probs = _softmax(filtered), jnp.exp(transitions)
+    before, probs = softmax(filtered), jnp.exp(transitions)
     expected = matmul(before, probs[0])
     return jax.lax.cond(
         _is_safe(expected, parallel=False),
@@ -227,7 +240,7 @@ def viterbi(initial: Array, transitions: Array, evidence: Array, parallel: bool)
     transitions, scores = jax.lax.stop_gradient(
         (transitions, _relative(_with_initial(initial, evidence))[0])
     )
-    best = _pass_messages(_max_product, jnp.add, 0, transitions, scores, parallel)
+    best = _pass_messages(_MAXIMA, transitions, scores, parallel)
     return backtrack(transitions, best + scores, parallel)
 
 

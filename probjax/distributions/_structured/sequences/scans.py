@@ -12,7 +12,12 @@ import jax.numpy as jnp
 from jax import Array
 
 
-def scan(step: Callable[[Array, Any], tuple[Array, Any]], carry: Array, inputs: Any) -> Any:
+def scan(
+    step: Callable[[Array, Any], tuple[Array, Any]],
+    carry: Array,
+    inputs: Any,
+    reverse: bool = False,
+) -> Any:
     """The outputs of ``lax.scan``, which does not copy the inputs that are constant."""
     length = max(map(len, jax.tree.leaves(inputs)))
     varying = jax.tree.map(lambda x: x if len(x) == length else None, inputs)
@@ -20,7 +25,7 @@ def scan(step: Callable[[Array, Any], tuple[Array, Any]], carry: Array, inputs: 
     def body(carry: Array, now: Any) -> tuple[Array, Any]:
         return step(carry, jax.tree.map(lambda x, y: x[0] if y is None else y, inputs, now))
 
-    return jax.lax.scan(body, varying_like(carry, inputs), varying)[1]
+    return jax.lax.scan(body, varying_like(carry, inputs), varying, reverse=reverse)[1]
 
 
 def varying_like(carry: Array, inputs: Any) -> Array:
