@@ -214,6 +214,10 @@ def test_bad_graphs(parts, error, message):
         (lambda m: m.condition(y=Y)({"top": 0.0}), r"got none for \['u'\]"),
         (lambda m: m.log_prob({"top": 1, "u": Y, "y": Y[:, None]}), r"must end in shape \(3,\)"),
         (lambda m: pj.JointNamed({"k": pj.Poisson(1.0)}).condition(), "observed or continuous"),
+        (
+            lambda m: pj.JointNamed({"k": pj.Poisson(1.0)}).sample(KEY, given={"k": [1, 2.5]}),
+            r"given\['k'\] must be .*integer.*got 2.5",
+        ),
     ],
 )
 def test_bad_values(call, message):

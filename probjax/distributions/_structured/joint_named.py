@@ -5,10 +5,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._checks import Shape, as_key, as_shape, is_traced, widen
+from probjax._checks import Shape, as_array, as_key, as_shape, is_traced, widen
 from probjax._pytree import Field, static
-from probjax.constraints import Constraint, boolean, dependent, independent
+from probjax.constraints import Constraint, boolean, dependent, independent, integer
 from probjax.distributions._base import Distribution
+from probjax.distributions._base.validation import require
 from probjax.distributions._structured.joint_conditioned import UnconstrainedDensity, condition
 from probjax.distributions._structured.joint_graph import (
     Graph,
@@ -152,6 +153,10 @@ class JointNamed(Distribution):
         subject, (shapes, drawn) = f"JointNamed: {name}", self._survey()
         given = self._graph.check_names(given, subject)
         wanted = {part: shapes[part].shape for part in drawn if every or part in given}
+        for part in () if every else wanted:  # A draw takes its part's type, which must not round.
+            if jnp.issubdtype(shapes[part].dtype, jnp.integer):
+                label = f"{subject}[{part!r}]"
+                require(integer, as_array(given[part], label), label)
         return with_leading_axes(given, wanted, self.batch_shape, subject)
 
     def log_prob(self, x: Any) -> Array:
