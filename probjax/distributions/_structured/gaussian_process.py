@@ -30,7 +30,8 @@ class GaussianProcess(KernelProcess):
             traced arrays, or be a pytree of them, such as a module.
         index_points: Of shape ``(..., n, d)``; or ``(n,)``, for ``d = 1``.
         mean_fn: The mean at a single point; by default 0.
-        observation_noise_variance: That of independent noise on each value.
+        observation_noise_variance: That of independent noise, the same on each value. An array
+            makes a batch of processes.
     """
 
     def joint(self) -> MultivariateNormal:
