@@ -9,8 +9,6 @@ from jax import Array
 
 from probjax import special
 from probjax._promotion import standard_promotion
-from probjax.special import expm1_over as expm1_over
-from probjax.special import log1p_over as log1p_over
 
 
 @jax.custom_jvp

@@ -5,8 +5,7 @@ from jax import Array
 
 from probjax.constraints import Constraint, unit_interval
 from probjax.distributions._base import BinaryProbs, BothTails, ExponentialFamily
-from probjax.distributions._base.arithmetic import expm1_over, log1p_over
-from probjax.special import derivative, elementwise, forward_mode
+from probjax.special import derivative, elementwise, expm1_over, forward_mode, log1p_over
 
 
 class ContinuousBernoulli(BinaryProbs, BothTails, ExponentialFamily):

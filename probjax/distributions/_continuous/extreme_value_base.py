@@ -8,7 +8,7 @@ from jax import Array
 
 from probjax.constraints import positive, real
 from probjax.distributions._base import Distribution, Param, divide, param
-from probjax.distributions._base.arithmetic import expm1_over, log1p_over
+from probjax.special import expm1_over, log1p_over
 
 
 class ExtremeValueBase(Distribution):

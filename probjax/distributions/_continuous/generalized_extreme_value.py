@@ -7,12 +7,7 @@ from jax import Array
 from probjax import special
 from probjax.constraints import Constraint, IntervalSet
 from probjax.distributions._base import Shape, quadrature, variates
-from probjax.distributions._base.arithmetic import (
-    expm1_over,
-    lgamma_curvature,
-    log1m_exp_exp,
-    safe_exp,
-)
+from probjax.distributions._base.arithmetic import lgamma_curvature, log1m_exp_exp, safe_exp
 from probjax.distributions._continuous.extreme_value_base import ExtremeValueBase
 
 
@@ -62,7 +57,7 @@ class GeneralizedExtremeValue(ExtremeValueBase):
     def _variance(self) -> Array:
         c = jnp.where(self.concentration < 0.5, self.concentration, 0)
         size = self.scale * jnp.exp(special.lgamma_difference(1.0, -c))
-        variance = size**2 * expm1_over(lgamma_curvature(1.0, -c), c**2)
+        variance = size**2 * special.expm1_over(lgamma_curvature(1.0, -c), c**2)
         return jnp.where(self.concentration < 0.5, variance, jnp.inf)
 
     def _skewness(self) -> Array:

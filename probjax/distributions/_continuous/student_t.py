@@ -5,7 +5,7 @@ from jax import Array
 
 from probjax import special
 from probjax.distributions._base import Shape, variates
-from probjax.distributions._base.arithmetic import divide, expm1_over, log1p_square, moment_beyond
+from probjax.distributions._base.arithmetic import divide, log1p_square, moment_beyond
 from probjax.distributions._continuous.degrees_of_freedom import StudentBase
 from probjax.distributions._continuous.normal import HALF_LOG_2PI
 from probjax.distributions._continuous.symmetric import Symmetric
@@ -30,7 +30,7 @@ class StudentT(Symmetric, StudentBase):
         # The polar method of Bailey (1994), which needs no rejection and is normal at 1 / df = 0.
         angle, u = variates.uniform_pair(key, shape, self.dtype)
         square = -2 * jnp.log(u)
-        shrink = jnp.sqrt(expm1_over(square, -1 / self.df))
+        shrink = jnp.sqrt(special.expm1_over(square, -1 / self.df))
         radius = variates.scaled_exp(self.scale * shrink, square / 2 / self.df)
         return self.loc + radius * quarter_sine(angle)
 
