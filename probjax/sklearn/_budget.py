@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 _FULL_BATCH_ROWS, _BATCH_SIZE = 15_000, 512
-NUM_DRAWS = 256
+_NUM_DRAWS = 256
 
 
 def width_for(rows: int) -> int:
@@ -22,12 +22,11 @@ def gain_for(rows: float) -> np.ndarray:
 def sampler_options(rows: int, width: int, size: int, num_steps: int | None) -> dict[str, Any]:
     """Arguments of ``mcmc_posterior`` for a network of ``size`` weights.
 
-    The work grows a little slower than the rows. It is counted and not timed, so that the result
-    is the same on every machine.
+    The work is counted and not timed, so that the result does not depend on the machine's speed.
     """
     is_full_batch = rows <= _FULL_BATCH_ROWS
-    # About the microseconds of one core.
-    budget = 12e6 * np.clip(rows / 1000, 1, 20) ** 0.9
+    # In microseconds of one core, roughly: the whole, a gradient for one row, and a step.
+    budget = 1e4 * np.clip(rows, 1000, _FULL_BATCH_ROWS)
     each_row = (4.5 * width + 0.07 * size) / 1000
     step = 40 + each_row * (2 * rows if is_full_batch else _BATCH_SIZE)
     num_chains = int(np.clip(2 * (budget / step // 12_000), 4, 8))
@@ -36,7 +35,7 @@ def sampler_options(rows: int, width: int, size: int, num_steps: int | None) -> 
             np.clip(budget / step / num_chains, 1500, 8000 if is_full_batch else 100_000)
         )
     options = {"num_chains": num_chains, "num_steps": num_steps}
-    options["num_samples"] = min(NUM_DRAWS, num_chains * (num_steps // 2))
+    options["num_samples"] = min(_NUM_DRAWS, num_chains * (num_steps // 2))
     if is_full_batch:
         return options | {"method": "mclmc", "tolerance": 1e-3}
     return options | {"method": "sghmc", "batch_size": _BATCH_SIZE}
