@@ -53,11 +53,11 @@ def warm_start(
 
     ``climbed`` is the same density, perhaps on smaller batches.
     """
-    log_density, adam = climbed.traced(), optax.scale_by_adam()
+    adam = optax.scale_by_adam()
 
     def step(i: Array, carry: Any) -> Any:
         state, position, moments, cursor = carry
-        value, gradient = jax.value_and_grad(log_density)(position, cursor)
+        value, gradient = jax.value_and_grad(climbed.log_density)(position, cursor)
         is_finite = jnp.isfinite(value + gradient.sum())
         new = state._replace(position=position, logdensity=value, logdensity_grad=gradient)
         state = jax.tree.map(lambda a, b: jnp.where(is_finite, a, b), new, state)
@@ -73,7 +73,7 @@ def warm_start(
     state = IntegratorState(start, momentum, zero - jnp.inf, jnp.zeros_like(start))
     state, *_, cursor = jax.lax.fori_loop(0, steps, step, (state, start, adam.init(start), cursor))
     if climbed is not target:
-        value, gradient = jax.value_and_grad(target.traced())(state.position, cursor)
+        value, gradient = jax.value_and_grad(target.log_density)(state.position, cursor)
         state = state._replace(logdensity=value, logdensity_grad=gradient)
     tuning = Tuning(zero + step_size, jnp.ones_like(start), zero)
     return Chain(state, tuning, Window.at(state.position), cursor, jnp.zeros((), jnp.int32))
@@ -87,11 +87,10 @@ def advance(
     The step size follows the kernel's signal at a rate that dies away (Robbins and Monro 1951), and
     never quite stops: a network's curvature changes as the chain moves.
     """
-    log_density = target.traced()
 
     def step(i: Array, chain: Chain) -> Chain:
         def density(position: Array) -> Array:
-            return log_density(position, chain.cursor)
+            return target.log_density(position, chain.cursor)
 
         state, signal, diverged = kernel(
             jax.random.fold_in(key, i), chain.state, density, chain.tuning

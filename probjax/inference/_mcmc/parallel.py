@@ -25,7 +25,8 @@ def for_each_chain(
     def in_threads(own: Any, *shared: Any) -> Any:
         """XLA does not split small operations among cores, and is slower on batches of them."""
         nonlocal program
-        each = [_take(own, i) for i in range(_count(own))]
+        # Made JAX's here, since another thread may not share settings such as 64-bit mode.
+        each, shared = jax.device_put(([_take(own, i) for i in range(_count(own))], shared))
         program = program or cached_compile(f, *each[0], *shared)
         results = threads.map(lambda args: jax.device_get(program(*args, *shared)), each)
         return jax.tree.map(lambda *xs: np.stack(xs), *results)

@@ -19,7 +19,7 @@ from probjax.inference._log_posterior import LogPosterior, checked_log_posterior
 from probjax.inference._mcmc.plan import NAME, Plan
 from probjax.inference._mcmc.target import Target
 from probjax.inference._rows import row_type
-from probjax.nn import Bayesian, Prior, bayesianize, place
+from probjax.nn import Bayesian, Ensemble, Prior, bayesianize, place
 from probjax.posteriors import SampleSet
 from probjax.prediction import Likelihood, is_watched
 
@@ -94,7 +94,7 @@ def mcmc_posterior(
         order_key, key = jax.random.split(placement.fetch(key))
         posterior = checked_log_posterior(model, data, likelihood, NAME)
         _check_inputs(posterior)
-        target = Target.of(posterior, plan.batch_size, order_key)
+        target = Target(posterior, plan.batch_size, order_key)
         with _progress_bar(plan.num_steps, is_shown) as bar:
             run = sample(target, plan, key, placement, bar)
         report = convergence(target, run.draws)
@@ -109,6 +109,8 @@ def mcmc_posterior(
 
 
 def _as_bayesian(model: Any, prior: Prior | None, select: Any, params: Any) -> Bayesian:
+    if isinstance(model, Ensemble):
+        raise TypeError(f"{NAME}: model must be one model, got an Ensemble. Pass ensemble[0]")
     if not isinstance(model, Bayesian):
         return bayesianize(model, prior=prior, select=select, params=params)
     if prior is not None or select is not ... or params is not None:

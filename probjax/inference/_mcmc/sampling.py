@@ -50,7 +50,7 @@ def sample(target: Target, plan: Plan, key: Array, placement: Placement, bar: tq
     # The error gathers in the directions that the data constrain, which are no more than the rows.
     tolerance, climbed = plan.tolerance * min(target.size, target.posterior._count_rows()), target
     if target.batch_size > _MANY_ROWS:
-        climbed = Target.of(target.posterior, _OPTIMIZER_ROWS, order_key)
+        climbed = Target(target.posterior, _OPTIMIZER_ROWS, order_key)
 
     def key_for(index: Array, step: Any) -> Array:
         key = jax.random.wrap_key_data(key_data, impl=impl)

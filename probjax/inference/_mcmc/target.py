@@ -2,14 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from probjax._jaxpr import Traced
+from probjax._jaxpr import Traced, cached_jit
 from probjax.inference._log_posterior import LogPosterior
 from probjax.posteriors import Weights
 
@@ -18,29 +18,22 @@ _MIN_SIZE = 8
 _JITTER = 0.5  # Of the starting points, in standard deviations of each array.
 
 
-@dataclasses.dataclass(frozen=True)
 class Target:
     """The density to sample from, on all rows or on a minibatch.
 
     Attributes:
-        order: The rows in the order in which minibatches take them, or ``None`` for a full batch.
+        size: The number of random weights, which come first in a position.
+        log_density: A function of a position, and of the cursor at which a minibatch starts.
     """
 
-    posterior: LogPosterior
-    order: np.ndarray | None
-    batch_size: int
-
-    @classmethod
-    def of(cls, posterior: LogPosterior, batch_size: int | None, key: Array) -> Self:
-        if batch_size is None or batch_size >= posterior._num_rows:
-            return cls(posterior, None, posterior._num_rows)
-        order = _generator(key).permutation(posterior._num_rows).astype(np.int32)
-        return cls(posterior, order, batch_size)
-
-    @property
-    def size(self) -> int:
-        """The number of random weights, which come first in a position."""
-        return sum(w.size for w in self.posterior.position.values())
+    def __init__(self, posterior: LogPosterior, batch_size: int | None, key: Array) -> None:
+        self.posterior, rows = posterior, posterior._num_rows
+        self.size = sum(w.size for w in posterior.position.values())
+        self.batch_size = min(batch_size or rows, rows)
+        self._order = _generator(key).permutation(rows) if self.batch_size < rows else None
+        self.log_density = _hoisted(
+            self._log_density, self._flatten(posterior.position), np.int32(0)
+        )
 
     def starting_points(self, count: int, key: Array) -> np.ndarray:
         """The model's weights for the first chain, and with noise for the others."""
@@ -66,25 +59,31 @@ class Target:
         """
         return (cursor + self.batch_size) % self.posterior._num_rows
 
-    def traced(self) -> Callable[[Array, Array], Array]:
-        """The log-density of a position and a cursor. Call this outside the loop that uses it.
-
-        What depends on neither, such as a frozen backbone on a full batch, is then done only once.
-        """
-        example = self._flatten(self.posterior.position), np.int32(0)
-        return Traced.of(self._log_density, *example).hoisted()
-
     def _flatten(self, weights: Mapping[str, Any]) -> np.ndarray:
         flat = np.concatenate([np.asarray(w).ravel() for w in weights.values()])
         return np.pad(flat, (0, max(0, _MIN_SIZE - flat.size)))
 
     def _log_density(self, position: Array, cursor: Array) -> Array:
         posterior = self.posterior
-        if self.order is not None:
-            places = (cursor + jnp.arange(self.batch_size)) % len(self.order)
-            posterior = posterior._on_rows(jnp.asarray(self.order)[places])
+        if self._order is not None:
+            places = (cursor + jnp.arange(self.batch_size)) % len(self._order)
+            posterior = posterior._on_rows(jnp.asarray(self._order)[places])
         total = posterior(self.weights(position)) - jnp.square(position[self.size :]).sum() / 2
         return total.astype(position.dtype)
+
+
+def _hoisted(f: Callable[..., Array], *example: Any) -> Traced:
+    """``f``, with all that its arguments do not change computed now, such as a frozen backbone."""
+    found = []
+
+    def fixed_values() -> list[Array]:
+        found.append(Traced.of(f, *example).hoisted())
+        return list(found[-1].captured.values())
+
+    values = cached_jit(fixed_values)()
+    return dataclasses.replace(
+        found[-1], captured=dict(zip(found[-1].captured, values, strict=True))
+    )
 
 
 def _generator(key: Array) -> np.random.Generator:
