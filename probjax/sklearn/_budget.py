@@ -36,6 +36,6 @@ def sampler_options(rows: int, width: int, size: int, num_steps: int | None) -> 
         )
     options = {"num_chains": num_chains, "num_steps": num_steps}
     options["num_samples"] = min(_NUM_DRAWS, num_chains * (num_steps // 2))
-    if is_full_batch:
-        return options | {"method": "mclmc", "tolerance": 1e-3}
+    if is_full_batch:  # Long steps would miss the narrow posterior of a few exact rows.
+        return options | {"method": "mclmc", "tolerance": float(np.clip(rows / 6e4, 1e-3, 5e-3))}
     return options | {"method": "sghmc", "batch_size": _BATCH_SIZE}

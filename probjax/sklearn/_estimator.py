@@ -99,7 +99,7 @@ class TabularEstimator(BaseEstimator):
             np.bincount(index, weights),
         )
         with config_context(transform_output="default"):
-            self._features = feature_transformer(table.shape[1], self._columns.encoders)
+            self._features = feature_transformer(values, self._columns.encoders)
             x = self._features.fit_transform(values)
         self._spread = np.sqrt(max(x.var(0).sum(), 1))
         # Weights that sum to 1 would otherwise stand for a single row.

@@ -71,9 +71,11 @@ def test_weights_are_copies_in_any_order_and_a_weight_of_zero_hides_its_row():
 
 def test_ordinary_numbers_are_standardized_and_a_wild_one_flattens_nothing():
     x = np.sort(RNG.normal(size=200))[:, None]
-    assert_allclose(given(x, x[:, 0])[:, [0, -2]], stats.zscore(x) * [1, 1], atol=1e-6)
+    value, rank, *_, y, _ = given(x, x[:, 0]).T  # The inputs' variances sum to 1.
+    assert_allclose([value * 2**0.5, y], stats.zscore(x).T * [[1], [1]], atol=1e-6)
+    assert_allclose(rank * 2**0.5, stats.zscore(np.arange(200)), atol=0.1)
     x[-1] = 1e9
-    assert (given(x, x[:, 0])[:-1, [0, -2]].std(0) > 0.09).all()  # By the deviation alone, 1e-8.
+    assert (given(x, x[:, 0])[:-1, [0, -2]].std(0) > 0.05).all()  # By the deviation alone, 1e-8.
 
 
 def test_a_column_of_identifiers_takes_bounded_memory():

@@ -19,6 +19,8 @@ from probjax.inference._mcmc.target import Target
 
 # The share of the steps by which each window has ended. The rest of the warm-up retunes the step.
 _WINDOWS = (0.003, 0.007, 0.015, 0.03, 0.06, 0.13, 0.28)
+# For that share of its steps MCLMC may err so much more, and soon leaves the optimizer's overfit.
+_HASTY, _HASTE = 0.2, 50
 _CLIMB = {"mclmc": 1 / 8, "nuts": 2, "sghmc": 1 / 3}  # Steps of Adam, for each of the sampler.
 # Nothing rejects a step of SGHMC that is too long, and its chain would take long to come back.
 _FIRST_STEP = {"mclmc": 1e-3, "nuts": 1e-2, "sghmc": 1e-7}
@@ -80,7 +82,8 @@ def sample(target: Target, plan: Plan, key: Array, placement: Placement, bar: tq
         chains, restarts, draws = _revived(chains, ~is_finite), (~is_finite).sum(), []
         for done, stop in itertools.pairwise([0, *stops]):
             before, span, ends = chains, np.array([done, stop], np.int32), stop in window_ends
-            chains = advance_all((chains, indices), span, np.bool_(ends), np.float32(tolerance))
+            allowed = np.float32(tolerance * (_HASTE if stop <= _HASTY * plan.num_steps else 1))
+            chains = advance_all((chains, indices), span, np.bool_(ends), allowed)
             is_dead = (chains.state.position == before.state.position).all(1)
             if stop - done >= _SHORTEST_CALL and not is_dead.all():
                 chains, restarts = _revived(chains, is_dead), restarts + is_dead.sum()
