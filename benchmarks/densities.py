@@ -78,7 +78,8 @@ def compare(libraries, case, layout, mode):
         try:
             function, seconds = compiled(program(library, case, mode), arguments)
         except (AttributeError, KeyError, NotImplementedError, TypeError, ValueError) as error:
-            if name == "probjax" or (name == "NumPyro" and not isinstance(error, AttributeError)):
+            is_missing = isinstance(error, AttributeError | KeyError)
+            if name == "probjax" or (name == "NumPyro" and not is_missing):
                 raise
             continue
         if name in ("probjax", "NumPyro") or not may_hang(function, layout):
