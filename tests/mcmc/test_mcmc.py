@@ -154,6 +154,18 @@ def test_bad_arguments_are_named(options, message):
         sample(**options)
 
 
+def test_a_nan_is_found_behind_one_that_the_model_handles():
+    def fills_the_first(w, x):  # The second column's NaN reaches only the gradient.
+        return jnp.nan_to_num(x[:, 0]) * w[0] + jnp.nan_to_num(x[:, 1] * w[1])
+
+    x = X[:6].copy()
+    x[1, 0] = x[4, 1] = np.nan
+    with pytest.raises(ValueError, match="gradient, got nan for row 4"):
+        pj.mcmc_posterior(
+            fills_the_first, (x, Y[:6]), noise, params=np.zeros(2), method="sghmc", **QUICK
+        )
+
+
 def test_says_how_to_install_blackjax(monkeypatch):
     monkeypatch.setitem(sys.modules, "blackjax", None)
     with pytest.raises(ImportError, match=r"mcmc_posterior needs blackjax.*\[mcmc\]"):

@@ -138,14 +138,21 @@ def _joined(data: Any, placement: Placement) -> Any:
 
 def _check_inputs(posterior: LogPosterior) -> None:
     """A step on a batch with a NaN would be undone, and its rows would silently not count."""
+
+    @cached_jit
+    def evaluate(row: Array) -> Array:
+        value, gradient = jax.value_and_grad(posterior._on_rows(row[None]))(posterior.position)
+        return value + 0 * sum(g.sum() for g in gradient.values())
+
     for x in jax.tree.leaves(posterior._data[0]):
-        rows = np.flatnonzero(~np.isfinite(x).reshape(len(x), -1).all(1))[:1]
-        value = cached_jit(posterior._on_rows(rows))(posterior.position) if rows.size else 0
-        if not np.isfinite(value):
-            raise ValueError(
-                f"{NAME}: each row of data must have a finite log-likelihood, got {value} for row "
-                f"{rows[0]}, whose inputs hold NaN or infinity"
-            )
+        is_bad = ~np.isfinite(x).reshape(len(x), -1)
+        # The first for each column, since a model may handle the gaps in only some.
+        for row in np.unique(is_bad.argmax(0)[is_bad.any(0)]):
+            if not np.isfinite(value := evaluate(row)):
+                raise ValueError(
+                    f"{NAME}: each row of data must have a finite log-likelihood and gradient, "
+                    f"got {value} for row {row}, whose inputs hold NaN or infinity"
+                )
 
 
 def _progress_bar(steps: int, is_shown: bool) -> tqdm:

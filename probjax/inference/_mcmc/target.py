@@ -1,6 +1,6 @@
 """The log-posterior as the samplers want it: a function of one flat vector."""
 
-import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -72,7 +72,7 @@ class Target:
         return total.astype(position.dtype)
 
 
-def _hoisted(f: Callable[..., Array], *example: Any) -> Traced:
+def _hoisted(f: Callable[..., Array], *example: Any) -> Callable[..., Array]:
     """``f``, with all that its arguments do not change computed now, such as a frozen backbone."""
     found = []
 
@@ -80,10 +80,11 @@ def _hoisted(f: Callable[..., Array], *example: Any) -> Traced:
         found.append(Traced.of(f, *example).hoisted())
         return list(found[-1].captured.values())
 
-    values = cached_jit(fixed_values)()
-    return dataclasses.replace(
-        found[-1], captured=dict(zip(found[-1].captured, values, strict=True))
-    )
+    @jax.jit  # So it is differentiated once, however many gradients the programs take.
+    def rest(values: list[Array], *args: Any) -> Array:
+        return found[-1](*args, captured=values)
+
+    return functools.partial(rest, cached_jit(fixed_values)())
 
 
 def _generator(key: Array) -> np.random.Generator:
