@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
+import pandas as pd
 from jax import Array
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
@@ -51,7 +52,13 @@ class BayesianClassifier(ClassifierMixin, TabularEstimator):
             raise TypeError(
                 f"{self._subject(targets)} must hold labels of one type, got {examples}"
             )
-        check_classification_targets(labels)
+        try:
+            check_classification_targets(labels)
+        except ValueError as error:
+            raise ValueError(
+                f"{self._subject(targets)} must hold strings, whole numbers or booleans, got "
+                f"{pd.unique(labels)[:3].tolist()}. For classes, pass y.astype(str). {error}"
+            ) from None
         self.classes_, codes = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError(
@@ -85,7 +92,7 @@ class BayesianClassifier(ClassifierMixin, TabularEstimator):
         Returns:
             An array shaped ``(rows, classes)``.
         """
-        probs = self._by_block(_mean_probs, self._new_inputs(X)).astype(float)
+        probs = self._by_block(_mean_probs, self._new_inputs(self._new_values(X))).astype(float)
         return probs / probs.sum(1, keepdims=True)
 
     def predict_distribution(self, X: Any) -> Categorical:

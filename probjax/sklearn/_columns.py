@@ -1,5 +1,6 @@
 """Reads the columns of a table as numbers and category codes, and names one that is neither."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from sklearn.preprocessing import OrdinalEncoder
 
 _NUMBERS = ("floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty")
 _FEW_CATEGORIES = 10  # More, if they read as numbers, are likely to be numbers held as text.
+_CATEGORY = pd.CategoricalDtype.type  # Also that of Arrow's dictionary encoding.
 
 
 class Columns:
@@ -16,22 +18,31 @@ class Columns:
 
     Attributes:
         encoders: By position, for the columns of categories. A missing value is one more category.
+        empty: The positions of the columns with no value, of which nothing can be learned.
     """
 
     def __init__(self, table: pd.DataFrame, caller: str) -> None:
         self.caller = caller
+        self.empty = set(np.flatnonzero(table.isna().all()))
         self.encoders = {
             i: OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1).fit(_cells(c))
-            for i, (_, c) in enumerate(table.items())
+            for i, c in self._in_use(table)
             if self._holds_categories(c)
         }
 
     def __call__(self, table: pd.DataFrame) -> np.ndarray:
         """``table`` as floats: NaN for a missing value, and -1 for a category that is new."""
-        values = np.empty(table.shape)
-        for i, (_, column) in enumerate(table.items()):
+        values = np.full(table.shape, np.nan)
+        for i, column in self._in_use(table):
             values[:, i] = self._codes(column, i) if i in self.encoders else self._numbers(column)
         return values
+
+    def _in_use(self, table: pd.DataFrame) -> Iterator[tuple[int, pd.Series]]:
+        for i, (_, column) in enumerate(table.items()):
+            if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.type is _CATEGORY:
+                column = column.astype(object).astype("category")
+            if i not in self.empty:
+                yield i, column
 
     def _holds_categories(self, column: pd.Series) -> bool:
         if self._kind(column) == "numbers":

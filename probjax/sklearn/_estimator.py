@@ -76,13 +76,25 @@ class TabularEstimator(BaseEstimator):
         return f"{type(self).__name__}: the target y{named}"
 
     def _table(self, X: Any, reset: bool) -> pd.DataFrame:
-        table = X
-        if not (isinstance(X, pd.DataFrame) and X.size):
-            dtype = object if isinstance(X, list | tuple) else None  # Or numbers would become text.
-            cells = check_array(X, dtype=dtype, ensure_all_finite=False, estimator=self)
-            table = pd.DataFrame(cells, columns=getattr(X, "columns", None))
+        if isinstance(X, pd.DataFrame) and X.size:
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            self._check_labels(X.columns, reset)
+            return X
+        dtype = object if isinstance(X, list | tuple) else None  # Or numbers would become text.
+        cells = check_array(_unmasked(X), dtype=dtype, ensure_all_finite=False, estimator=self)
         validate_data(self, X, reset=reset, skip_check_array=True)
-        return table
+        self._check_labels(None, reset)
+        return pd.DataFrame(cells, columns=getattr(self, "feature_names_in_", None))
+
+    def _check_labels(self, labels: pd.Index | None, reset: bool) -> None:
+        """Those of the columns, which scikit-learn checks only if they are strings."""
+        if reset:
+            self._labels = None if hasattr(self, "feature_names_in_") else labels
+        elif not (labels is None or self._labels is None or labels.equals(self._labels)):
+            raise ValueError(
+                f"{type(self).__name__}: X must have the columns of fit in the same order, "
+                f"{self._labels.tolist()}, got {labels.tolist()}"
+            )
 
     def _learn_features(
         self, table: pd.DataFrame, y: np.ndarray, weights: np.ndarray
@@ -101,6 +113,7 @@ class TabularEstimator(BaseEstimator):
         with config_context(transform_output="default"):
             self._features = feature_transformer(values, self._columns.encoders)
             x = self._features.fit_transform(values)
+        self._deciles = np.quantile(values, [0.1, 0.9], axis=0)  # NaN where any was missing.
         self._spread = np.sqrt(max(x.var(0).sum(), 1))
         # Weights that sum to 1 would otherwise stand for a single row.
         return self._inputs(x), rows[:, -1], weights / min(weights.mean(), 1)
@@ -138,9 +151,11 @@ class TabularEstimator(BaseEstimator):
         draws = cast(SampleSet, posterior.weight_posterior).draws
         self.draws_ = {name: np.array(draws[f"params/{name}"]) for name in start}
 
-    def _new_inputs(self, X: Any) -> np.ndarray:
+    def _new_values(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        values = self._columns(self._table(X, reset=False))
+        return self._columns(self._table(X, reset=False))
+
+    def _new_inputs(self, values: np.ndarray) -> np.ndarray:
         with config_context(transform_output="default"):
             return self._inputs(self._features.transform(values))
 
@@ -152,6 +167,11 @@ class TabularEstimator(BaseEstimator):
         return jax.tree.map(lambda *leaves: np.concatenate(leaves)[:count], *parts)
 
 
+def _unmasked(array: Any) -> Any:
+    """With NaN for a masked value. NumPy's conversions would uncover it."""
+    return np.ma.filled(array.astype(object), np.nan) if np.ma.isMaskedArray(array) else array
+
+
 def _as_series(y: Any, caller: str) -> pd.Series:
     if y is None:
         raise ValueError(f"{caller} requires y to be passed, but the target y is None")
@@ -160,7 +180,7 @@ def _as_series(y: Any, caller: str) -> pd.Series:
     if isinstance(y, pd.DataFrame):
         column_or_1d(np.empty(y.shape), warn=True)
         return y.iloc[:, 0]
-    values = np.asarray(y)
+    values = np.asarray(_unmasked(y))
     if isinstance(y, list | tuple) and values.dtype.kind == "U":
         values = np.asarray(y, object)  # Or a missing label would become the text "nan".
     return pd.Series(column_or_1d(values, warn=True))

@@ -105,8 +105,17 @@ class BayesianRegressor(RegressorMixin, TabularEstimator):
         return as_prediction(_mixture(df, loc, scale))
 
     def _summarize(self, X: Any, summary: Callable[[Draws], Any]) -> Any:
-        x = self._new_inputs(X)
-        return self._by_block(lambda *a: summary(widened(*a)), x, self._extrapolation.gaps(x))
+        values = self._new_values(X)
+        x = self._new_inputs(values)
+        gaps = self._extrapolation.gaps(x) + self._imputation_errors(values)
+        return self._by_block(lambda *a: summary(widened(*a)), x, gaps)
+
+    def _imputation_errors(self, values: np.ndarray) -> np.ndarray | float:
+        """How far off the inputs may be, where a number is missing that never was in ``fit``."""
+        if not (is_guess := np.isnan(values) & ~np.isnan(self._deciles[0])).any():
+            return 0.0
+        low, high = (self._new_inputs(np.where(is_guess, d, values)) for d in self._deciles)
+        return np.abs(high - low) / 4  # For a normal column, about the median error of its mean.
 
     def _as_numbers(self, targets: pd.Series) -> np.ndarray:
         is_numeric = targets.dtype.kind not in "mMc"
