@@ -8,5 +8,6 @@ from probjax.distributions._base.centered import Centered
 from probjax.distributions._base.class_probs import ClassProbs
 from probjax.distributions._base.distribution import Distribution
 from probjax.distributions._base.exponential_family import ExponentialFamily
+from probjax.distributions._base.moments import ByCentralMoments
 from probjax.distributions._base.probs import BinaryProbs
 from probjax.distributions._base.tails import BothTails

@@ -4,46 +4,33 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax.constraints import nonnegative, positive, real
-from probjax.distributions._base import Distribution, Param, Shape, param, quadrature, variates
+from probjax.constraints import nonnegative
+from probjax.distributions._base import Shape, quadrature, variates
 from probjax.distributions._base.arithmetic import log_limit_at_zero, moment_beyond
+from probjax.distributions._continuous.linked import Linked
 from probjax.distributions._continuous.logistic import Logistic
 from probjax.samplers import quarter_sine
 
 
-class LogLogistic(Distribution):
+class LogLogistic(Linked):
     """Log-logistic (Fisk) distribution: ``exp`` of ``Logistic(loc, scale)``.
 
     SciPy's ``fisk(1 / scale, 0, exp(loc))``.
     """
 
-    loc: Param = param(real, default=0.0)
-    scale: Param = param(positive, default=1.0)
     support = nonnegative
 
     @property
-    def _logistic(self) -> Logistic:
+    def _latent(self) -> Logistic:
         return Logistic(self.loc, self.scale, validate_args=False)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
-        return variates.scaled_exp(1, self._logistic._sample(key, shape))
+        return variates.scaled_exp(1, self._latent._sample(key, shape))
 
     def _log_prob(self, x: Array) -> Array:
         log_x = jnp.log(jnp.where(x == 0, 1, x))
         limit = log_limit_at_zero(1 / self.scale, -self.loc)
-        return jnp.where(x == 0, limit, self._logistic._log_prob(log_x) - log_x)
-
-    def _log_cdf(self, x: Array) -> Array:
-        return self._logistic._log_cdf(jnp.log(x))
-
-    def _log_sf(self, x: Array) -> Array:
-        return self._logistic._log_sf(jnp.log(x))
-
-    def _icdf(self, p: Array) -> Array:
-        return jnp.exp(self._logistic._icdf(p))
-
-    def _isf(self, p: Array) -> Array:
-        return jnp.exp(self._logistic._isf(p))
+        return jnp.where(x == 0, limit, self._latent._log_prob(log_x) - log_x)
 
     def _mean(self) -> Array:
         s = jnp.where(self.scale < 1, self.scale, 0.25)
@@ -71,7 +58,7 @@ class LogLogistic(Distribution):
         return jnp.where(self.scale < 1, jnp.exp(self.loc - 2 * s * jnp.arctanh(s)), 0)
 
     def _entropy(self) -> Array:
-        return self._logistic._entropy() + self.loc
+        return self._latent._entropy() + self.loc
 
 
 def _standardized_moment(scale: Array, order: int) -> Array:

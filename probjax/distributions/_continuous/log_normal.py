@@ -2,39 +2,26 @@ import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
-from probjax.constraints import positive, real
-from probjax.distributions._base import Distribution, Param, Shape, param, variates
+from probjax.constraints import positive
+from probjax.distributions._base import Shape, variates
+from probjax.distributions._continuous.linked import Linked
 from probjax.distributions._continuous.normal import Normal
 
 
-class LogNormal(Distribution):
+class LogNormal(Linked):
     """Log-normal: ``exp`` of ``Normal(loc, scale)``; SciPy's ``lognorm(scale, 0, exp(loc))``."""
 
-    loc: Param = param(real, default=0.0)
-    scale: Param = param(positive, default=1.0)
     support = positive
 
     @property
-    def _normal(self) -> Normal:
+    def _latent(self) -> Normal:
         return Normal(self.loc, self.scale, validate_args=False)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
-        return variates.scaled_exp(1, self._normal._sample(key, shape))
+        return variates.scaled_exp(1, self._latent._sample(key, shape))
 
     def _log_prob(self, x: Array) -> Array:
-        return self._normal._log_prob(jnp.log(x)) - jnp.log(x)
-
-    def _log_cdf(self, x: Array) -> Array:
-        return self._normal._log_cdf(jnp.log(x))
-
-    def _log_sf(self, x: Array) -> Array:
-        return self._normal._log_sf(jnp.log(x))
-
-    def _icdf(self, p: Array) -> Array:
-        return jnp.exp(self._normal._icdf(p))
-
-    def _isf(self, p: Array) -> Array:
-        return jnp.exp(self._normal._isf(p))
+        return self._latent._log_prob(jnp.log(x)) - jnp.log(x)
 
     def _mean(self) -> Array:
         return jnp.exp(self.loc + self.scale**2 / 2)
@@ -56,4 +43,4 @@ class LogNormal(Distribution):
         return jnp.exp(self.loc - self.scale**2)
 
     def _entropy(self) -> Array:
-        return self._normal._entropy() + self.loc
+        return self._latent._entropy() + self.loc

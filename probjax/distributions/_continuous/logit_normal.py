@@ -4,44 +4,37 @@ from jax import Array
 
 from probjax import special
 from probjax.bijectors import increasing_root
-from probjax.constraints import open_interval, positive, real
-from probjax.distributions._base import Distribution, Param, Shape, param
+from probjax.constraints import open_interval
+from probjax.distributions._base import ByCentralMoments, Shape
 from probjax.distributions._base.arithmetic import log_logistic_density
+from probjax.distributions._continuous.linked import Linked
 from probjax.distributions._continuous.normal import Normal
 from probjax.distributions._continuous.normal_integrals import split_rule
 
 
-class LogitNormal(Distribution):
+class LogitNormal(Linked, ByCentralMoments):
     """Logit-normal distribution: ``sigmoid`` of ``Normal(loc, scale)``.
 
     Its moments and entropy are found by quadrature. Of two equal modes, ``mode`` is the larger.
     """
 
-    loc: Param = param(real, default=0.0)
-    scale: Param = param(positive, default=1.0)
     support = open_interval(0, 1)
 
     @property
-    def _normal(self) -> Normal:
+    def _latent(self) -> Normal:
         return Normal(self.loc, self.scale, validate_args=False)
 
+    def _link(self, x: Array) -> Array:
+        return special.probs_to_logits(x)
+
+    def _inverse_link(self, z: Array) -> Array:
+        return special.logits_to_probs(z)
+
     def _sample(self, key: Array, shape: Shape) -> Array:
-        return special.logits_to_probs(self._normal._sample(key, shape))
+        return self._inverse_link(self._latent._sample(key, shape))
 
     def _log_prob(self, x: Array) -> Array:
-        return self._normal._log_prob(special.probs_to_logits(x)) - jnp.log(x * (1 - x))
-
-    def _log_cdf(self, x: Array) -> Array:
-        return self._normal._log_cdf(special.probs_to_logits(x))
-
-    def _log_sf(self, x: Array) -> Array:
-        return self._normal._log_sf(special.probs_to_logits(x))
-
-    def _icdf(self, p: Array) -> Array:
-        return special.logits_to_probs(self._normal._icdf(p))
-
-    def _isf(self, p: Array) -> Array:
-        return special.logits_to_probs(self._normal._isf(p))
+        return self._latent._log_prob(self._link(x)) - jnp.log(x * (1 - x))
 
     def _rule(self) -> tuple[Array, Array]:
         """Logits less ``loc``, and their weights, along a new first axis."""
@@ -60,15 +53,6 @@ class LogitNormal(Distribution):
         step, weights = self._rule()
         return (weights * special.logits_to_probs(self.loc + step)).sum(0)
 
-    def _variance(self) -> Array:
-        return self._central_moment(2)
-
-    def _skewness(self) -> Array:
-        return self._central_moment(3) / self._variance() ** 1.5
-
-    def _kurtosis(self) -> Array:
-        return self._central_moment(4) / self._variance() ** 2 - 3
-
     def _mode(self) -> Array:
         side = jnp.where(self.loc < 0, -1, 1)  # The higher peak is on the side of `loc`.
         size, gain = side * self.loc, self.scale**2
@@ -77,4 +61,4 @@ class LogitNormal(Distribution):
 
     def _entropy(self) -> Array:
         step, weights = self._rule()
-        return self._normal._entropy() + (weights * log_logistic_density(self.loc + step)).sum(0)
+        return self._latent._entropy() + (weights * log_logistic_density(self.loc + step)).sum(0)

@@ -7,13 +7,20 @@ from jax import Array
 from probjax import samplers, special
 from probjax.bijectors import increasing_root
 from probjax.constraints import nonnegative, positive
-from probjax.distributions._base import Distribution, Param, Shape, divide, param, safe_log
+from probjax.distributions._base import (
+    ByCentralMoments,
+    Param,
+    Shape,
+    divide,
+    param,
+    safe_log,
+)
 from probjax.distributions._base.arithmetic import gauss_legendre
 from probjax.distributions._continuous.normal_integrals import tail_rule
 from probjax.special import derivative, elementwise, with_partials, zero_partial
 
 
-class Rice(Distribution):
+class Rice(ByCentralMoments):
     """Rice (Rician) distribution: the norm of a normal point in the plane, as in MRI magnitudes.
 
     The point's mean lies at ``distance`` from the origin, and each coordinate has the standard
@@ -60,6 +67,7 @@ class Rice(Distribution):
         return offset, mass / mass.sum(0), log_density
 
     def _central_moment(self, order: int) -> Array:
+        """In units of ``scale``."""
         offset, mass, _ = self._rule()
         return (mass * (offset - (mass * offset).sum(0)) ** order).sum(0)
 
@@ -69,12 +77,6 @@ class Rice(Distribution):
 
     def _variance(self) -> Array:
         return self.scale**2 * self._central_moment(2)
-
-    def _skewness(self) -> Array:
-        return self._central_moment(3) / self._central_moment(2) ** 1.5
-
-    def _kurtosis(self) -> Array:
-        return self._central_moment(4) / self._central_moment(2) ** 2 - 3
 
     def _mode(self) -> Array:
         b = self._ratio

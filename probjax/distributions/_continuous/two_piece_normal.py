@@ -6,22 +6,20 @@ from jax import Array
 
 from probjax import special
 from probjax._jaxpr import broadcast_like
-from probjax.constraints import positive, real
-from probjax.distributions._base import Distribution, Param, Shape, divide, param, variates
+from probjax.constraints import positive
+from probjax.distributions._base import Param, Shape, divide, param, variates
 from probjax.distributions._continuous.normal import HALF_LOG_2PI
+from probjax.distributions._continuous.two_piece import TwoPiece
 
 
-class TwoPieceNormal(Distribution):
+class TwoPieceNormal(TwoPiece):
     """Two-piece (split) normal distribution: halves of two normals that meet at the mode ``loc``.
 
     Their scales are ``scale / skewness`` to the left and ``scale * skewness`` to the right
     (Fernández and Steel 1998).
     """
 
-    loc: Param = param(real, default=0.0)
-    scale: Param = param(positive, default=1.0)
     slant: Param = param(positive, default=1.0, alias="skewness")
-    support = real
 
     @property
     def _sides(self) -> tuple[Array, Array]:
@@ -33,24 +31,32 @@ class TwoPieceNormal(Distribution):
         left, right = self._sides
         side, left, right = broadcast_like([side, left, right], [side, left, right])
         near, far = jnp.where(side < 0, left, right), jnp.where(side < 0, right, left)
-        return self.loc - jnp.sign(side) * _quantile(u / 2, near, far)
+        return self.loc - jnp.sign(side) * self._with_mass_below(u / 2, near, far)
 
     def _log_prob(self, x: Array) -> Array:
         left, right = self._sides
         z = divide(x - self.loc, jnp.where(x < self.loc, left, right))
         return -z * (z / 2) - (jnp.log((left + right) / 2) + HALF_LOG_2PI)
 
-    def _log_cdf(self, x: Array) -> Array:
-        return _log_mass_below(x - self.loc, *self._sides)
+    @staticmethod
+    def _log_mass_below(x: Array, left: Array, right: Array) -> Array:
+        own, other = jnp.where(x < 0, left, right), jnp.where(x < 0, right, left)
+        z = divide(jnp.where(x < 0, -x, x), own)
+        # The masses outwards and inwards from x. The smaller one gives both logarithms.
+        log_outer = special.log_ndtr(-z) + jnp.log(2 * own / (left + right))
+        inner = (other + own * jax.lax.erf(z / math.sqrt(2))) / (left + right)
+        smaller = jnp.where(inner < 0.5, jnp.log(inner), log_outer)
+        return jnp.where((inner < 0.5) == (x < 0), special.log1mexp(smaller), smaller)
 
-    def _log_sf(self, x: Array) -> Array:
-        return _log_mass_below(self.loc - x, *self._sides[::-1])
-
-    def _icdf(self, p: Array) -> Array:
-        return self.loc + _quantile(p, *self._sides)
-
-    def _isf(self, p: Array) -> Array:
-        return self.loc - _quantile(p, *self._sides[::-1])
+    @staticmethod
+    def _with_mass_below(p: Array, left: Array, right: Array) -> Array:
+        p, left, right = broadcast_like([p, left, right], [p, left, right])
+        past = p + (p - 1) * (left / right)  # The share of the right half that lies below.
+        is_left, is_near = past < 0, (past >= 0) & (past < 0.5)
+        own = jnp.where(is_left, left, right)
+        z = special.ndtri(jnp.where(is_left, p, 1 - p) * ((left + right) / (2 * own)))
+        near = math.sqrt(2) * jax.lax.erf_inv(jnp.where(is_near, past, 0))
+        return own * jnp.where(is_left, z, jnp.where(is_near, near, -z))
 
     def _mean(self) -> Array:
         left, right = self._sides
@@ -74,28 +80,5 @@ class TwoPieceNormal(Distribution):
         gap, product = self._shares
         return gap**2 * (8 * (math.pi - 3) / math.pi**2 * gap**2 + (3 - 8 / math.pi) * product)
 
-    def _mode(self) -> Array:
-        return self.loc
-
     def _entropy(self) -> Array:
         return jnp.log(sum(self._sides) / 2) + HALF_LOG_2PI + 0.5
-
-
-def _log_mass_below(x: Array, left: Array, right: Array) -> Array:
-    own, other = jnp.where(x < 0, left, right), jnp.where(x < 0, right, left)
-    z = divide(jnp.where(x < 0, -x, x), own)
-    # The masses outwards and inwards from x. The smaller one gives both logarithms.
-    log_outer = special.log_ndtr(-z) + jnp.log(2 * own / (left + right))
-    inner = (other + own * jax.lax.erf(z / math.sqrt(2))) / (left + right)
-    smaller = jnp.where(inner < 0.5, jnp.log(inner), log_outer)
-    return jnp.where((inner < 0.5) == (x < 0), special.log1mexp(smaller), smaller)
-
-
-def _quantile(p: Array, left: Array, right: Array) -> Array:
-    p, left, right = broadcast_like([p, left, right], [p, left, right])
-    past = p + (p - 1) * (left / right)  # The share of the right half that lies below.
-    is_left, is_near = past < 0, (past >= 0) & (past < 0.5)
-    own = jnp.where(is_left, left, right)
-    z = special.ndtri(jnp.where(is_left, p, 1 - p) * ((left + right) / (2 * own)))
-    near = math.sqrt(2) * jax.lax.erf_inv(jnp.where(is_near, past, 0))
-    return own * jnp.where(is_left, z, jnp.where(is_near, near, -z))

@@ -15,14 +15,22 @@ from probjax.constraints import (
     positive,
     real_vector,
 )
-from probjax.distributions._base import BothTails, Param, Shape, divide, param, safe_multiply
+from probjax.distributions._base import (
+    BothTails,
+    ByCentralMoments,
+    Param,
+    Shape,
+    divide,
+    param,
+    safe_multiply,
+)
 from probjax.distributions._base.arithmetic import log_sigmoid
 from probjax.distributions._base.labels import pick
 from probjax.distributions._continuous.logistic import Logistic
 from probjax.distributions._discrete.categorical import Categorical
 
 
-class DiscretizedLogisticMixture(BothTails):
+class DiscretizedLogisticMixture(BothTails, ByCentralMoments):
     """Discretized mixture of logistics, the pixel likelihood of PixelCNN++ (Salimans et al. 2017).
 
     A draw of the mixture is rounded to the nearest integer from ``low`` to ``high``, so the two
@@ -98,15 +106,6 @@ class DiscretizedLogisticMixture(BothTails):
     def _mean(self) -> Array:
         values, log_mass = self._table()
         return (jax.nn.softmax(log_mass, 0) * values).sum(0)
-
-    def _variance(self) -> Array:
-        return self._central_moment(2)
-
-    def _skewness(self) -> Array:
-        return self._central_moment(3) / self._variance() ** 1.5
-
-    def _kurtosis(self) -> Array:
-        return self._central_moment(4) / self._variance() ** 2 - 3
 
     def _mode(self) -> Array:
         return self.low + self._table()[1].argmax(0)
