@@ -101,7 +101,7 @@ def test_a_transformed_normal_has_the_moments_of_a_log_normal():
         d = pj.TransformedDistribution(pj.Normal(0.5, scale), pj.bijectors.Exp())
         return *summaries(d), d.skewness(), d.expect(lambda x: x, high=1.0)
 
-    scale = np.array([0.05, 1, 2.5])
+    scale = np.array([0.05, 1, 2.5, 5.5])
     twin = stats.lognorm(scale, 0, np.exp(0.5))
     below = twin.mean() * stats.norm.cdf(-0.5 / scale - scale)
     expected = twin.mean(), twin.var(), twin.entropy(), twin.stats("s"), below

@@ -8,6 +8,7 @@ from numpy import log
 from numpy.testing import assert_allclose
 
 import probjax as pj
+from probjax.bijectors import Affine, Exp, Power
 
 KEY = jax.random.key(0)
 HALVES = pj.Categorical(probs=[0.5, 0.5])
@@ -18,6 +19,15 @@ VALUES = [
     (lambda t: pj.Categorical(logits=[0, t]).log_prob(0), -20, -np.exp(-20)),
     (lambda p: pj.Categorical(probs=[1, p]).log_prob(0), 1e-10, -1e-10),
     (lambda s: pj.LogNormal(0, s).stddev(), 7, np.exp(49)),
+    (
+        lambda s: pj.TransformedDistribution(
+            pj.Normal(), [Affine(2, -s), Exp(), Power(-0.5), Affine(1, -3)]
+        ).stddev(),
+        12,
+        3 * np.exp(35),
+    ),
+    (lambda k: pj.Poisson(3).cdf(k), 3.4e38, 1),
+    (lambda s: pj.IntervalCensored(pj.LogNormal(0, s)).log_prob([0, 1]), 2, log(0.5)),
     (lambda s: pj.Weibull(s, 1 / 40).mean(), 1e-20, 8.15915e27),
     (lambda s: pj.Gumbel(0, s).stddev(), 1e-20, 1e-20 * np.pi / 6**0.5),
     (lambda s: pj.TruncatedNormal(0, s, 0, 1).variance(), 1e20, 1 / 12),
@@ -46,6 +56,7 @@ SLOPES = [
     (lambda m: pj.GeneralizedExtremeValue(m, 1, 0).cdf(-100), 0, 0),
     (lambda s: pj.Censored(pj.Weibull(s, 50), high=10).log_prob(0.5), 1, -50),
     (lambda m: pj.MixtureSameFamily(HALVES, pj.Gumbel([0, m])).log_prob(0), 100, 0),
+    (lambda k: pj.IntervalCensored(pj.Weibull(1, k)).log_prob([1e-9, 2e-9]), 1, log(4e-9)),
     (lambda r: pj.Censored(pj.Poisson(r), high=3).log_prob(0), 0, -1),
     (lambda p: pj.Censored(pj.Binomial(5, probs=p), high=3).log_prob(0), 0, -5),
     (lambda t: pj.Categorical(logits=[t, -20]).log_prob(0), 0, np.exp(-20)),

@@ -34,6 +34,14 @@ def test_intervals_pair_with_the_rows_of_a_prediction():
     assert jax.eval_shape(d.log_prob, np.ones((8, 2))).shape == (8, 1)
 
 
+def test_repeated_members_score_one_interval():
+    def score():
+        d = pj.IntervalCensored(pj.Normal()), pj.Quantized(pj.Normal())
+        return d[0].broadcast_to(5).log_prob([0, 1]), d[1].broadcast_to(5).log_prob(1)
+
+    assert [x.shape for x in jax.eval_shape(score)] == [(5,), (5,)]
+
+
 def test_empirical_matches_numpy():
     samples = np.random.default_rng(0).integers(-5, 9, (2, 40))
     p, x = np.array([[0.01], [0.1], [0.5], [0.93]]), np.array([[-9], [0], [0.5], [8]])

@@ -513,9 +513,11 @@ class Distribution(Batched):
         below, above = x < support.low if has_atoms else x <= support.low, x >= support.high
         inside = jnp.where(below | above, jax.lax.stop_gradient(support.feasible_like(x)), x)
         at_low, at_high = _LIMITS[method]
-        value = jnp.where(
-            below, at_low, jnp.where(above, at_high, getattr(d, f"_{method}")(inside))
-        )
+        value = getattr(d, f"_{method}")(inside)
+        if support.is_discrete:  # Formulas overflow near the largest float, which stands for inf.
+            overflows = (jnp.abs(x) > jnp.finfo(x.dtype).max / 8) & ~(value < jnp.inf)
+            below, above = below | (overflows & (x < 0)), above | (overflows & (x > 0))
+        value = jnp.where(below, at_low, jnp.where(above, at_high, value))
         return nan_unless_valid(nan_unless_valid(value, ~jnp.isnan(x)), ok).astype(dtype)
 
     @_compiled("method")

@@ -1,17 +1,21 @@
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from probjax._checks import Values, as_array
 from probjax._pairing import paired_shape
 from probjax._pytree import alias
 from probjax.constraints import boolean, extended_real, independent
-from probjax.distributions._base import Param, Shape, param
+from probjax.distributions._base import Distribution, Param, Shape, param
 from probjax.distributions._base.arithmetic import log_add_exp, where_needed
+from probjax.distributions._base.members import per_member
+from probjax.distributions._base.validation import nan_unless_valid
 from probjax.distributions._combinators.composite import Wrapper, check_univariate
-from probjax.distributions._combinators.interval_mass import log_mass
+from probjax.distributions._combinators.interval_mass import fill_in, log_mass, plain_log_mass
 
 
 class IntervalCensored(Wrapper):
@@ -57,6 +61,12 @@ class IntervalCensored(Wrapper):
         x = self.base.sample(key, self._sample_shape(shape))
         return jnp.stack([x, x], -1)
 
+    def _score_arrays(self, x: Array, dtype: np.dtype) -> Array:
+        flags, ends = (self.left_censored, self.right_censored), jnp.unstack(x, axis=-1)
+        plain = per_member(_plain_log_prob, dtype, self.base, *flags, *ends)
+        shape = jnp.broadcast_shapes(x.shape[:-1], self.batch_shape)
+        return fill_in(plain, functools.partial(super()._score_arrays, x, dtype), shape)
+
     def _log_prob(self, x: Array) -> Array:
         base, (lower, upper) = self.base, jnp.unstack(x, axis=-1)
         is_outside = self.left_censored * self.right_censored == 1
@@ -72,3 +82,13 @@ class IntervalCensored(Wrapper):
             return log_add_exp(base.log_cdf(lower), base.log_sf(upper))
 
         return jnp.where(lower > upper, -jnp.inf, where_needed(is_outside, outside, inside))
+
+
+def _plain_log_prob(
+    base: Distribution, left: Array, right: Array, lower: Array, upper: Array
+) -> Array:
+    """For one member, and NaN for any value that takes more care."""
+    d = base._unchecked()
+    log_prob = jnp.where(lower == upper, d.log_prob(lower), plain_log_mass(d, lower, upper))
+    is_plain = (left * right == 0) & boolean.check(left + right)
+    return nan_unless_valid(jnp.where(is_plain, log_prob, jnp.nan), base._validity())

@@ -1,13 +1,16 @@
 """The probability of an interval, however short it is or far out in a tail."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from probjax import special
 from probjax._jaxpr import fused
-from probjax.distributions._base import Distribution
+from probjax.distributions._base import Distribution, Shape
 from probjax.distributions._base.arithmetic import gauss_legendre, log_sum_exp, where_needed
+from probjax.distributions._continuous.hazard import HazardBase
 
 
 def log_mass(d: Distribution, a: Array, b: Array) -> Array:
@@ -32,6 +35,28 @@ def log_mass(d: Distribution, a: Array, b: Array) -> Array:
         return jnp.where(trusted, integral, whole + kept)
 
     return where_needed(short, integrate, whole + kept)
+
+
+def plain_log_mass(d: Distribution, a: Array, b: Array) -> Array:
+    """``log_mass`` where a difference of tails keeps its digits, and else NaN. It can be fused."""
+    # A cumulative hazard is relatively accurate near 0 too, so one tail serves both sides.
+    by_hazard = isinstance(d, HazardBase)
+    whole, cut = (d.log_sf(a), d.log_sf(b)) if by_hazard else d._log_tails_around(a, b)
+    keeps_digits = (whole - cut > jnp.minimum(-cut, 1) / 20) & (cut < -1e-20)
+    return jnp.where(keeps_digits, whole + special.log1mexp(cut - whole), jnp.nan)
+
+
+def fill_in(plain: Array | None, careful: Callable[[], Array], shape: Shape) -> Array:
+    """``plain``, which ``per_member`` gave, with ``careful()`` where that is NaN or missing."""
+    if plain is None:
+        return careful()
+    values = jnp.broadcast_to(plain, shape)
+    # A mask outside the branch would have XLA compute `plain` again for it.
+    return jax.lax.cond(
+        jnp.isnan(plain.sum()),
+        lambda: jnp.where(jnp.isnan(values), jax.checkpoint(careful)(), values),
+        lambda: values,
+    )
 
 
 @fused

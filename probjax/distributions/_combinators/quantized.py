@@ -4,8 +4,9 @@ from jax import Array
 from probjax._pytree import alias
 from probjax.constraints import IntervalSet
 from probjax.distributions._base import Shape
+from probjax.distributions._base.members import per_member
 from probjax.distributions._combinators.composite import check_no_atoms
-from probjax.distributions._combinators.interval_mass import log_mass
+from probjax.distributions._combinators.interval_mass import fill_in, log_mass, plain_log_mass
 from probjax.distributions._combinators.restricted import Bounded
 
 
@@ -43,9 +44,21 @@ class Quantized(Bounded):
         x, support = self.base.sample(key, self._sample_shape(shape)), self.support
         return jnp.clip(jnp.ceil(x), support.low, support.high)
 
-    def _log_prob(self, x: Array) -> Array:
+    def _bin(self, x: Array) -> tuple[Array, Array, Array]:
+        """Its ends, and whether floats resolve them. Where they skip integers, 1 is as nothing."""
         low, high = self._bounds
         a, b = jnp.where(x <= low, -jnp.inf, x - 1), jnp.where(x >= high, jnp.inf, x)
-        # Where floats skip integers, a step of 1 is as nothing.
-        is_resolved = (jnp.abs(x) <= 2 / jnp.finfo(x.dtype).eps) | jnp.isinf(b - a)
+        return a, b, (jnp.abs(x) <= 2 / jnp.finfo(x.dtype).eps) | jnp.isinf(b - a)
+
+    def _log_prob(self, x: Array) -> Array:
+        plain = per_member(Quantized._plain_log_prob, x.dtype, self, x)
+        shape = jnp.broadcast_shapes(x.shape, self.batch_shape)
+        return fill_in(plain, lambda: self._careful_log_prob(x), shape)
+
+    def _plain_log_prob(self, x: Array) -> Array:
+        a, b, is_resolved = self._bin(x)
+        return jnp.where(is_resolved, plain_log_mass(self.base, a, b), jnp.nan)
+
+    def _careful_log_prob(self, x: Array) -> Array:
+        a, b, is_resolved = self._bin(x)
         return jnp.where(is_resolved, log_mass(self.base, a, b), self.base.log_prob(x))

@@ -16,6 +16,8 @@ from probjax._pytree import alias
 from probjax.bijectors import (
     Bijector,
     Compose,
+    Exp,
+    Power,
     check_bijector_type,
     check_log_det_exists,
     clip_to_set,
@@ -28,6 +30,8 @@ from probjax.distributions._base.quadrature import Bound, Integrand, Integrator,
 from probjax.distributions._base.rounding import to_support
 from probjax.distributions._combinators.composite import check_array_valued
 from probjax.distributions._combinators.independent import Independent
+from probjax.distributions._continuous.log_normal import LogNormal
+from probjax.distributions._continuous.normal import Normal
 
 
 class TransformedDistribution(Distribution):
@@ -35,8 +39,8 @@ class TransformedDistribution(Distribution):
 
     ``base`` must be continuous. A list of bijectors is applied left to right. Batch axes of
     ``base`` become event axes where the bijector needs more of those. An affine map has the
-    base's moments, mode and entropy. Other maps of single numbers get moments and entropy by
-    quadrature.
+    base's moments, mode and entropy. A log-normal result has its moments in closed form. Other
+    maps of single numbers get moments and entropy by quadrature.
 
     >>> from probjax import Normal, bijectors
     >>> float(TransformedDistribution(Normal(), bijectors.Exp()).cdf(1.0))
@@ -209,6 +213,16 @@ class TransformedDistribution(Distribution):
             raise self._no_formula(f"{quantity} under a map that is neither affine nor scalar")
         return self._replace(base=base)
 
+    def _curved_moment(self, quantity: str) -> Array:
+        """Under a map that is not affine. A wide log-normal's lie beyond quadrature's reach."""
+        entries = self._entries(quantity)
+        base, steps = entries.base, list(self.bijector._steps)
+        while steps and (image := _closed_image(base, steps[0])) is not None:
+            base, steps = image, steps[1:]
+        if all(step._is_affine for step in steps):
+            return getattr(entries._replace(base=base, bijector=Compose(steps)), f"_{quantity}")()
+        return getattr(Distribution, f"_{quantity}")(entries)
+
     def _origin(self, quantity: str) -> Array:
         """A point to take the Jacobian at, if it is the same everywhere."""
         if not self.bijector._is_affine:
@@ -227,7 +241,7 @@ class TransformedDistribution(Distribution):
 
     def _mean(self) -> Array:
         if not self.bijector._is_affine:
-            return Distribution._mean(self._entries("mean"))
+            return self._curved_moment("mean")
         return self.bijector(self._origin("mean") + self.base.mean())
 
     def _mode(self) -> Array:
@@ -235,7 +249,7 @@ class TransformedDistribution(Distribution):
 
     def _variance(self) -> Array:
         if not self.bijector._is_affine:
-            return Distribution._variance(self._entries("variance"))
+            return self._curved_moment("variance")
         if not self._mixes_entries:
             slope = self._push("variance", jnp.ones(()))
             return slope * self._push("variance", self.base.variance())
@@ -244,17 +258,19 @@ class TransformedDistribution(Distribution):
         return jnp.linalg.diagonal(matrix).reshape(self.batch_shape + self.event_shape)
 
     def _stddev(self) -> Array:
-        if self._mixes_entries or not self.bijector._is_affine:
+        if not self.bijector._is_affine:
+            return self._curved_moment("stddev")
+        if self._mixes_entries:
             return super()._stddev()
         return jnp.abs(self._push("stddev", self.base.stddev()))
 
     def _skewness(self) -> Array | float:
         if not self.bijector._is_affine:
-            return super()._skewness()
+            return self._curved_moment("skewness")
         return self.bijector.sign * self.base.skewness()
 
     def _kurtosis(self) -> Array | float:
-        return self.base.kurtosis() if self.bijector._is_affine else super()._kurtosis()
+        return self.base.kurtosis() if self.bijector._is_affine else self._curved_moment("kurtosis")
 
     def _covariance(self) -> Array:
         if not self.event_shape:
@@ -274,6 +290,19 @@ class TransformedDistribution(Distribution):
             integrate = self._entries("entropy").base._expectations("entropy")
             log_det = integrate(self.bijector.log_det_jacobian)
         return self.base.entropy() + self._per_event(log_det)
+
+
+def _closed_image(d: Distribution, step: Bijector) -> Distribution | None:
+    """The distribution of ``step(x)``, if it and that of ``x`` are normal or log-normal."""
+    if type(d) is Normal and step._is_affine:
+        loc, slope = jax.jvp(step, (d.loc,), (d.scale,))
+        return Normal(loc, jnp.abs(slope), validate_args=False)
+    if type(d) is Normal and type(step) is Exp:
+        return LogNormal(d.loc, d.scale, validate_args=False)
+    if type(d) is LogNormal and type(step) is Power:
+        power = step.exponent
+        return LogNormal(d.loc * power, d.scale * jnp.abs(power), validate_args=False)
+    return None
 
 
 def _through(bijector: Bijector, integrate: Integrator, f: Integrand) -> Array:

@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from probjax._jaxpr import opaque
+from probjax._jaxpr import fused
 from probjax._sharing import original
 from probjax.constraints import log_weights, permutation, weights
 from probjax.distributions._base import (
@@ -15,7 +15,7 @@ from probjax.distributions._base import (
     variates,
 )
 from probjax.distributions._base.labels import pick
-from probjax.special import row_sum
+from probjax.special import row_max, row_sum
 
 _GAP = 100  # Between logits: the lesser then has no chance that floats can see.
 
@@ -63,25 +63,32 @@ class PlackettLuce(Distribution):
 
     def _log_prob(self, x: Array) -> Array:
         d = self._replace(**{name: original(vars(self)[name], 1) for name in self.arg_constraints})
-        logits = d._finite_logits
+        given = vars(d)["scores"]
+        scores = jnp.exp(d.logits - row_max(d.logits)[..., None]) if given is None else given
 
         def ranked(values: Array) -> Array:
             return pick(values[..., None, :], x)
 
         def from_scores() -> Array:
-            scores = ranked(jnp.exp(logits))
-            onwards = jax.lax.cumsum(scores, scores.ndim - 1, reverse=True)
-            return row_sum(opaque(jnp.log(divide(scores, onwards))))
+            terms = ranked(scores)
+            onwards = jax.lax.cumsum(terms, terms.ndim - 1, reverse=True)
+            return row_sum(_log_share(terms, onwards))
 
         def from_logits() -> Array:
-            terms, is_last = ranked(logits), ranked(d.logits) == -jnp.inf
+            terms, is_last = ranked(d._finite_logits), ranked(d.logits) == -jnp.inf
             terms -= jax.lax.cumlogsumexp(terms, terms.ndim - 1, reverse=True)
             is_impossible = is_last[..., :-1] & ~is_last[..., 1:]
             return jnp.where(is_impossible, -jnp.inf, terms[..., :-1]).sum(-1)
 
-        # The first is several times as quick, but a score may underflow.
-        has_faint = jnp.sum(logits < -_GAP / 2, dtype=jnp.float32) > 0
-        return jax.lax.cond(has_faint, jax.checkpoint(from_logits), from_scores)
+        # The first is several times as quick, but a share may underflow.
+        is_extreme = (scores < 1e-22) | (scores > 1e10)
+        has_extreme = row_sum(is_extreme.astype(jnp.float32)).sum() > 0
+        return jax.lax.cond(has_extreme, jax.checkpoint(from_logits), from_scores)
 
     def _mode(self) -> Array:
         return jnp.argsort(self.logits, descending=True)
+
+
+@fused
+def _log_share(part: Array, whole: Array) -> Array:
+    return jnp.log(divide(part, whole))

@@ -1,16 +1,20 @@
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from probjax import samplers, special
 from probjax._jaxpr import fused, opaque
+from probjax._sharing import original
 from probjax.constraints import real_vector, sphere
 from probjax.distributions._base import Distribution, Param, Shape, param
 from probjax.distributions._base.arithmetic import gauss_legendre
+from probjax.distributions._base.rounding import widen_within
+from probjax.distributions._base.validation import nan_unless_valid
 from probjax.distributions._continuous.normal import HALF_LOG_2PI
 
 # By the bits of a float: the nodes, and the fall of the log-integrand that they span.
@@ -45,13 +49,22 @@ class ProjectedNormal(Distribution):
     def _sample(self, key: Array, shape: Shape) -> Array:
         return _direction(self.concentration + samplers.normal(key, shape, self.dtype))
 
+    def _score_arrays(self, x: Array, dtype: np.dtype) -> Array:
+        if self.event_shape[0] > 3:
+            return super()._score_arrays(x, dtype)
+        concentration = original(self.concentration, 1).astype(dtype)
+        x = widen_within(x, sphere, dtype)
+        columns = *jnp.unstack(concentration, axis=-1), *jnp.unstack(x, axis=-1)
+        return _score_columns(sphere.check(x), *columns)
+
     def _log_prob(self, x: Array) -> Array:
         # The normal density across the ray through x, and its integral along the ray.
         power = self.event_shape[0] - 1
         along = opaque(special.row_sum(self.concentration * x))
         rest = self.concentration - along[..., None] * x
         across = special.row_sum(rest**2) - special.row_sum(rest * x) ** 2  # |x| is not quite 1.
-        return opaque(_log_moment(power)(along)) - across / 2 - power * HALF_LOG_2PI
+        log_moment = special.forward_mode(functools.partial(_log_moment, power))(along)
+        return opaque(log_moment) - across / 2 - power * HALF_LOG_2PI
 
     def _mean(self) -> Array:
         # From 1 / |x| = the integral of exp(-(s |x|)² / 2) over s, with s = tan(angle).
@@ -74,26 +87,55 @@ def _direction(x: Array) -> Array:
     return x / jnp.linalg.norm(x, axis=-1, keepdims=True)
 
 
-@functools.cache
-def _log_moment(power: int) -> Callable[[Array], Array]:
-    """The map from ``t`` to ``log E[max(t + Z, 0)^power]``, for a standard normal ``Z``."""
-    if power <= 2:
-        return fused(special.forward_mode(lambda t: _in_closed_form(power, t)))
-    return special.forward_mode(lambda t: _by_quadrature(power, t))
+@fused
+def _score_columns(on_sphere: Array, *columns: Array) -> Array:
+    """``log_prob`` in one pass, from the 2 or 3 entries of the concentration and those of ``x``."""
+    size = len(columns) // 2
+    concentration, x = columns[:size], columns[size:]
+    is_number = ~jnp.isnan(_dot(x, x) + sum(c - c for c in concentration))
+    x = tuple(jnp.where(on_sphere, entry, 0) for entry in x)
+    along = _dot(concentration, x)
+    rest = [c - along * entry for c, entry in zip(concentration, x, strict=True)]
+    across = _dot(rest, rest) - _dot(rest, x) ** 2
+    log_prob = _low_log_moment(size - 1, along) - across / 2 - (size - 1) * HALF_LOG_2PI
+    return nan_unless_valid(jnp.where(on_sphere, log_prob, -jnp.inf), is_number)
 
 
-def _in_closed_form(power: int, t: Array) -> Array:
-    size = jnp.where(t < 0, -t, t)
-    # Moments at -size, over the tail's mass. This form of the second does not cancel.
-    first, slope = jax.jvp(special.normal_hazard_excess, (size,), (jnp.ones_like(size),))
-    tail = (first if power == 1 else first**2 - slope) / (size + first) / math.sqrt(2 * math.pi)
-    mirrored = tail * jnp.exp(-t * t / 2)
-    above = t + mirrored if power == 1 else 1 + t * t - mirrored
-    return jnp.log(jnp.where(t < 0, tail, above)) - jnp.where(t < 0, t * t / 2, 0)
+def _dot(a: Sequence[Array], b: Sequence[Array]) -> Array:
+    return functools.reduce(jnp.add, map(jnp.multiply, a, b))
 
 
-def _by_quadrature(power: int, t: Array) -> Array:
-    """In the relative distance from the integrand's peak."""
+def _low_log_moment(power: int, t: Array) -> Array:
+    """``_log_moment`` in closed form, for a power of 1 or 2."""
+
+    def slope(_: Array, t: Array) -> Array:
+        moments = _low_moments(t)
+        return power * moments[power - 1] / moments[power]
+
+    @special.with_partials(slope)
+    def log_moment(t: Array) -> Array:
+        return jnp.log(_low_moments(t)[power]) - jnp.where(t < 0, t * t / 2, 0)
+
+    return log_moment(t)
+
+
+def _low_moments(t: Array) -> list[Array]:
+    """Those of powers 0, 1 and 2, times ``exp(t² / 2)`` if ``t`` is negative."""
+    size, excess = jnp.where(t < 0, -t, t), special.normal_hazard_excess
+    first = excess(size)
+    mass = 1 / (math.sqrt(2 * math.pi) * (size + first))
+    # At -size. This form of the second moment does not cancel.
+    tails = mass, mass * first, mass * (first**2 - excess.derivative()(size))
+    fall = jnp.exp(-t * t / 2)
+    above = 1 - tails[0] * fall, t + tails[1] * fall, 1 + t * t - tails[2] * fall
+    return [jnp.where(t < 0, *pair) for pair in zip(tails, above, strict=True)]
+
+
+def _log_moment(power: int, t: Array) -> Array:
+    """``log E[max(t + Z, 0)^power]`` for a standard normal ``Z``.
+
+    By quadrature, in the relative distance from the integrand's peak.
+    """
     count, fall = _RULES[special.float_bits(t)]
     larger = (jnp.where(t < 0, -t, t) + jnp.hypot(t, 2 * math.sqrt(power))) / 2
     peak = jnp.where(t < 0, power / larger, larger)
