@@ -216,7 +216,7 @@ def _remainder(edges: Array, depths: Array, mass: Array, f: Integrand) -> Array:
     def on_side(edges: Array, depths: Array, mass: Array) -> Array:
         (a, b, c), (near, far) = jax.vmap(f)(edges), jnp.diff(depths, axis=0)
         earlier, later = _growth(a, b) / jnp.maximum(near, _EDGES[1]), _growth(b, c) / far
-        converges = 1 - later > _LEAST_DECAY
+        converges = (1 - later > _LEAST_DECAY) & ~jnp.isinf(c)
         # Growth that slows, as a log-normal's does, leaves a Gaussian tail: Mills' ratio, roughly.
         slowing = jnp.where(converges & (earlier > later), 2 * (earlier - later) / (near + far), 0)
         decay = jnp.where(converges, 1 - later + slowing * far / 2, 1)

@@ -1,4 +1,4 @@
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import Any
 
 import jax
@@ -116,6 +116,16 @@ class Truncated(Bounded, Renormalized):
         part = far_tail.log_mass_ratio(base, start, step) if len(points) == 2 else 0
         total = far_tail.log_mass_ratio(base, bound, whole)
         return far_tail.log_ratio(base, bound, start - bound) + part - total
+
+    def _solve(self, excess: Callable[[Array], Array], log_q: Array, lower: Array) -> Array:
+        """Without ``_far_out``, which is costly and would move the root by only its rounding."""
+        (low, high), wanted = self._ends, log_q + self._log_total()
+
+        def plain_excess(x: Array) -> Array:
+            mass = log_mass(self.base, jnp.where(lower, low, x), jnp.where(lower, x, high))
+            return jnp.where(lower, 1, -1) * (mass - wanted)
+
+        return super()._solve(plain_excess, log_q, lower)
 
     def _sample(self, key: Array, shape: Shape) -> Array:
         fixed = stop_gradient(self)
