@@ -32,59 +32,28 @@ OPTIMIZED = [
     "tests/distributions/test_extremes.py",
     "tests/distributions/test_reference_data.py",
 ]
-# Files that check our own formulas and logic, or that hardly use JAX. What they need of JAX and
-# Flax is covered by the other quick tests, which run on both versions.
-ONE_JAX = [
-    "probjax/*",
-    "tests/*/test_accuracy.py",
-    "tests/bijectors/test_domain_map.py",
-    "tests/bijectors/test_edges.py",
-    "tests/bijectors/test_monotone.py",
-    "tests/bijectors/test_spline.py",
-    "tests/bijectors/test_transformed.py",
-    "tests/bijectors/test_trees.py",
-    "tests/data/test_download.py",
-    "tests/data/test_idx.py",
-    "tests/data/test_mnist.py",
-    "tests/distributions/*",
-    "tests/laplace/test_curvatures.py",
-    "tests/laplace/test_sample_weights_in_laplace.py",
-    "tests/mcmc/*",
-    "tests/moments/test_muvar.py",
-    "tests/nn/test_dictionary_inputs.py",
-    "tests/nn/test_ensemble.py",
-    "tests/nn/test_flows.py",
-    "tests/nn/test_hooks.py",
-    "tests/nn/test_latent.py",
-    "tests/nn/test_mc_dropout.py",
-    "tests/nn/test_noise.py",
-    "tests/nn/test_other_libraries.py",
-    "tests/nn/test_trainable.py",
-    "tests/samplers/test_categorical.py",
-    "tests/samplers/test_counts.py",
-    "tests/samplers/test_gamma.py",
-    "tests/special/test_inverses.py",
-    "tests/special/test_seams.py",
-    "tests/tables/*",
-    "tests/testing/test_check_bijector.py",
-    "tests/training/test_autoencoding.py",
-    "tests/training/test_density.py",
-    "tests/training/test_early_stopping.py",
-    "tests/training/test_fit.py",
-    "tests/training/test_posterior_scales.py",
-    "tests/training/test_predict.py",
-    "tests/training/test_sample_weights.py",
-    "tests/training/test_temperature.py",
-    "tests/training/test_trainable.py",
-    "tests/test_conformal.py",
-    "tests/test_constraints.py",
-    "tests/test_layers.py",
-    "tests/test_manual*.py",
-    "tests/test_*metrics.py",
-    "tests/test_notebooks.py",
-    "tests/test_plot.py",
-    "tests/test_pretrained_examples.py",
-    "tests/test_uci.py",
+# Files that rest on jaxprs, Flax's internals, export or saved formats. Their quick tests run on the
+# newest JAX too. The others check our own formulas and logic, on top of what these cover.
+EVERY_JAX = [
+    "tests/jaxpr/*",
+    "tests/jobs/test_export.py",
+    "tests/jobs/test_lowering.py",
+    "tests/jobs/test_old_formats.py",
+    "tests/jobs/test_save.py",
+    "tests/laplace/test_any_model.py",
+    "tests/moments/test_batch_axis.py",
+    "tests/moments/test_rules.py",
+    "tests/nn/test_bayesianize.py",
+    "tests/nn/test_inner_model.py",
+    "tests/testing/test_check_distribution.py",
+    "tests/training/test_elbo.py",
+    "tests/training/test_refit.py",
+    "tests/training/test_repeated_predictions.py",
+    "tests/test_cost.py",
+    "tests/test_interface.py",
+    "tests/test_jax_internals.py",
+    "tests/test_package.py",
+    "tests/test_promotion.py",
 ]
 
 
@@ -93,7 +62,7 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
     for item in items:
         if matches(item, OPTIMIZED):
             item.add_marker("optimized")
-        if not item.get_closest_marker("slow") and not matches(item, ONE_JAX):
+        if not item.get_closest_marker("slow") and matches(item, EVERY_JAX):
             item.add_marker("every_jax")
     # Going back to optimized code empties JAX's caches, so those tests come before the others.
     items.sort(key=lambda item: not item.get_closest_marker("optimized"))

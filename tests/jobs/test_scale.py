@@ -36,7 +36,6 @@ print(json.dumps(main({str(folder)!r}, {terminate})))
     return finish(*(start("-c", code, index) for index in (0, 1)), status=143 * terminate)
 
 
-@pytest.mark.every_jax
 @pytest.mark.slow
 def test_two_processes_stop_together_resume_and_match_one(tmp_path):
     if sys.platform != "linux" or not socket.gethostbyname(socket.gethostname()).startswith("127."):
