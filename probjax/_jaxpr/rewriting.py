@@ -18,8 +18,11 @@ def call_rewritten(
     replace: Callable[[core.JaxprEqn], Sequence[core.JaxprEqn]],
 ) -> Any:
     """``f(*args)``, with ``replace(eqn)`` in place of each selected equation."""
-    closed, shapes = jax.make_jaxpr(f, return_shape=True)(*args)
-    outputs = core.jaxpr_as_fun(_Rewriter(select, replace).rewrite(closed))(*jax.tree.leaves(args))
+    # JAX would cache the structure of the arguments, which may hold a user's model.
+    leaves, tree = jax.tree.flatten(args)
+    trace = jax.make_jaxpr(lambda *flat: f(*jax.tree.unflatten(tree, flat)), return_shape=True)
+    closed, shapes = trace(*leaves)
+    outputs = core.jaxpr_as_fun(_Rewriter(select, replace).rewrite(closed))(*leaves)
     return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
