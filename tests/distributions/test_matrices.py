@@ -130,7 +130,6 @@ FACTORISING = {
 }
 
 
-@pytest.mark.every_jax
 @pytest.mark.skipif(jax.__version_info__ >= (0, 11, 1), reason="jaxlib keeps a batch on one thread")
 @pytest.mark.parametrize("name", mostly_slow(FACTORISING, ["KL"]))
 def test_no_lapack_call_has_a_batch_that_jaxlib_would_spread_over_threads(name):
