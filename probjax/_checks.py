@@ -169,7 +169,7 @@ def require_extra(module: str, extra: str, caller: str) -> None:
     try:
         importlib.import_module(module)
     except ImportError as error:
-        package = {"sklearn": "scikit-learn"}.get(module, module)
+        package = {"sklearn": "scikit-learn"}.get(module, module.partition(".")[0])
         raise ImportError(
             f"{caller} needs {package}. Install it with `pip install {package}`, or with "
             f'`pip install ".[{extra}]"` in a clone of this project'

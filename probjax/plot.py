@@ -13,7 +13,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from probjax import metrics
-from probjax._checks import check_count, drop_trailing_ones
+from probjax._checks import check_count, drop_trailing_ones, require_extra
 from probjax._targets import as_univariate
 from probjax.distributions import (
     Bernoulli,
@@ -283,13 +283,9 @@ def signal_to_noise(
 
 
 def _axes(ax: "Axes | None") -> "Axes":
-    try:
-        from matplotlib.axes import Axes
-    except ImportError as error:
-        raise ImportError(
-            "probjax.plot needs matplotlib. Install it with `pip install matplotlib`, or with "
-            '`pip install ".[plot]"` in a clone of this project'
-        ) from error
+    require_extra("matplotlib.axes", "plot", "probjax.plot")
+    from matplotlib.axes import Axes
+
     if ax is None:
         from matplotlib import pyplot
 

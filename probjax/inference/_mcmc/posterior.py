@@ -21,7 +21,7 @@ from probjax.inference._mcmc.target import Target
 from probjax.inference._rows import row_type
 from probjax.nn import Bayesian, Ensemble, Prior, bayesianize, place
 from probjax.posteriors import SampleSet
-from probjax.prediction import Likelihood, is_watched
+from probjax.prediction import SECONDS_PER_LINE, Likelihood, is_watched
 
 
 @standard_promotion
@@ -156,6 +156,6 @@ def _check_inputs(posterior: LogPosterior) -> None:
 
 
 def _progress_bar(steps: int, is_shown: bool) -> tqdm:
-    pause = 0.5 if is_watched() else 30  # A log gets few lines.
-    options: Any = {"mininterval": pause, "maxinterval": 30, "disable": not is_shown}
+    pause = 0.5 if is_watched() else SECONDS_PER_LINE
+    options: Any = {"mininterval": pause, "maxinterval": SECONDS_PER_LINE, "disable": not is_shown}
     return tqdm(desc="warm start", total=steps, unit="step", **options)
